@@ -1,0 +1,176 @@
+//! Checks the guarantee from outside: every input record below the group's offsets is in the output exactly once.
+
+mod ledger;
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::Utc;
+pub use ledger::{Ledger, offset_runs};
+
+use crate::deliver::REFUSED_REASON;
+use crate::kafka::{Cluster, Connection, Message, Partition, Scanner};
+use crate::metrics::DeadReason;
+use crate::record::trailer::{Source, Trailer};
+use crate::record::{HeaderBuf, Record};
+use crate::router::{REASON_HEADER, SOURCE_HEADER, first_offset};
+use crate::rules::Classifier;
+use crate::topology::Topology;
+
+/// Longer than a crashed replica's transaction stays open.
+const OFFSET_PATIENCE: Duration = Duration::from_secs(60);
+
+type Ranges = Vec<(Partition, Range<i64>)>;
+
+pub struct Audit {
+    cluster: Cluster,
+    scanner: Scanner,
+    topology: Arc<Topology>,
+    progress: indicatif::ProgressBar,
+}
+
+impl Audit {
+    pub fn new(
+        connection: &Connection,
+        topology: Arc<Topology>,
+        progress: indicatif::ProgressBar,
+    ) -> anyhow::Result<Self> {
+        let group = &topology.input.group;
+        Ok(Self {
+            cluster: Cluster::reach(connection, group)?,
+            scanner: Scanner::new(connection, group),
+            topology,
+            progress,
+        })
+    }
+
+    /// One ledger for each input partition. The router may go on running meanwhile.
+    pub fn run(&self) -> anyhow::Result<Vec<Ledger>> {
+        let inputs = self.partitions(&self.topology.input.topics.iter().map(String::as_str).collect::<Vec<_>>())?;
+        let committed = self.cluster.committed(&inputs, OFFSET_PATIENCE)?;
+        anyhow::ensure!(
+            committed.iter().any(Option::is_some),
+            "the group `{}` has no offsets, so there is nothing to audit",
+            self.topology.input.group
+        );
+        // Ends are taken after the offsets, so that they cover every record that those offsets vouch for.
+        let topics: Vec<_> = self.topology.output_topics().collect();
+        let outputs = self.partitions(&topics)?;
+        let ends = self.scanner.ends(&outputs)?;
+        let ranges: Ranges = self
+            .cluster
+            .earliest(&outputs)?
+            .into_iter()
+            .zip(ends)
+            .zip(outputs)
+            .map(|((first, end), partition)| (partition, first..end))
+            .collect();
+
+        let horizons = self.horizons(&topics, &ranges)?;
+        let ledger = |(partition, committed): (Partition, Option<(i64, String)>)| {
+            Ledger::new(
+                partition,
+                committed.map_or(0..0, |(offset, note)| first_offset(&note)..offset),
+                horizons.clone(),
+            )
+        };
+        let mut ledgers: Vec<_> = inputs.into_iter().zip(committed).map(ledger).collect();
+        ledgers.sort_by(|a, b| a.partition.cmp(&b.partition));
+        self.read_outputs(&ranges, &mut ledgers)?;
+
+        // Retention may have gone on while the lanes were read.
+        let partitions: Vec<_> = ranges.iter().map(|(partition, _)| partition.clone()).collect();
+        let firsts = self.cluster.earliest(&partitions)?;
+        let moved = ranges.iter().zip(firsts).filter(|((_, range), first)| *first > range.start);
+        for output in moved.filter_map(|((partition, _), _)| topics.iter().position(|topic| *topic == partition.topic))
+        {
+            ledgers.iter_mut().for_each(|ledger| ledger.distrust(output));
+        }
+        self.read_inputs(&topics, &mut ledgers)?;
+        Ok(ledgers)
+    }
+
+    fn partitions(&self, topics: &[&str]) -> anyhow::Result<Vec<Partition>> {
+        Ok(self
+            .cluster
+            .topics(topics)?
+            .iter()
+            .flat_map(|topic| Partition::all_of(&topic.name, topic.partitions))
+            .collect())
+    }
+
+    /// For each output topic that has lost records to retention, the time after which it has kept everything.
+    fn horizons(&self, topics: &[&str], ranges: &Ranges) -> anyhow::Result<Vec<Option<i64>>> {
+        let trimmed: Ranges = ranges.iter().filter(|(_, range)| range.start > 0).cloned().collect();
+        let mut first_kept_ms = vec![i64::MAX; trimmed.len()];
+        self.scanner.scan(&trimmed, |index, message| {
+            first_kept_ms[index] = message.timestamp_ms().unwrap_or(i64::MAX);
+            ControlFlow::Break(())
+        })?;
+        let horizon = |topic: &&str| {
+            trimmed
+                .iter()
+                .zip(&first_kept_ms)
+                .filter(|((partition, _), _)| partition.topic == *topic)
+                .map(|(_, &ms)| ms)
+                .max()
+        };
+        Ok(topics.iter().map(horizon).collect())
+    }
+
+    fn read_outputs(&self, ranges: &Ranges, ledgers: &mut [Ledger]) -> anyhow::Result<()> {
+        let mut headers = HeaderBuf::default();
+        self.progress.set_message("reading the lanes");
+        self.scanner.scan(ranges, |index, message| {
+            self.progress.inc(1);
+            let source = if ranges[index].0.topic == self.topology.dead_letter {
+                dead_letter_source(message, &mut headers)
+            } else {
+                message.value().and_then(Trailer::read).map(|trailer| trailer.source)
+            };
+            if let Some(Source { topic, partition, offset }) = source
+                && let Ok(found) = ledgers.binary_search_by(|ledger| {
+                    (ledger.partition.topic.as_str(), ledger.partition.index).cmp(&(topic, partition))
+                })
+            {
+                ledgers[found].found_in_output(offset, message.timestamp_ms().unwrap_or_default());
+            }
+            ControlFlow::Continue(())
+        })
+    }
+
+    fn read_inputs(&self, topics: &[&str], ledgers: &mut [Ledger]) -> anyhow::Result<()> {
+        let partitions: Vec<_> = ledgers.iter().map(|ledger| ledger.partition.clone()).collect();
+        let firsts = self.cluster.earliest(&partitions)?;
+        let ranges: Ranges = partitions
+            .into_iter()
+            .zip(ledgers.iter_mut().zip(firsts).map(|(ledger, first)| ledger.input_starts_at(first)))
+            .collect();
+        let (mut classifier, mut headers, now) =
+            (Classifier::new(Arc::clone(&self.topology)), HeaderBuf::default(), Utc::now());
+        self.progress.set_message("reading the input");
+        self.scanner.scan(&ranges, |index, message| {
+            self.progress.inc(1);
+            ledgers[index].found_in_input(message.offset(), || {
+                message.copy_headers(&mut headers);
+                let record = Record { value: message.value(), headers: headers.view(), timestamp: None };
+                let topic = classifier
+                    .classify(&record, now)
+                    .map_or(Some(self.topology.dead_letter.as_str()), |decision| decision.topic())?;
+                topics.iter().position(|output| *output == topic)
+            });
+            ControlFlow::Continue(())
+        })
+    }
+}
+
+/// `None` for a dead letter that is a copy of a lane record.
+fn dead_letter_source<'h>(message: &Message<'_>, headers: &'h mut HeaderBuf) -> Option<Source<'h>> {
+    message.copy_headers(headers);
+    let headers = headers.view();
+    let header = |wanted: &str| { headers }.find(|(name, _)| *name == wanted.as_bytes())?.1;
+    let reason = header(REASON_HEADER)?;
+    let is_copy = [DeadReason::Truncated.as_str(), REFUSED_REASON].iter().any(|copy| copy.as_bytes() == reason);
+    Source::parse(header(SOURCE_HEADER).filter(|_| !is_copy)?)
+}

@@ -1,0 +1,97 @@
+//! `logtriage check`.
+
+use std::fmt::Write;
+
+use clap::builder::BoolishValueParser;
+use serde_json::json;
+
+use super::options::{JsonOption, KafkaOptions, TopologyOption};
+use super::{Verdict, print};
+use crate::kafka::Cluster;
+use crate::router::Survey;
+use crate::rules::warnings;
+use crate::terminal::{Table, counted};
+use crate::topology::{LoadError, Topology};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    topology: TopologyOption,
+    /// Fail on warnings too
+    #[arg(long, env = "LOGTRIAGE_STRICT", value_parser = BoolishValueParser::new())]
+    strict: bool,
+    #[command(flatten)]
+    output: JsonOption,
+    #[command(flatten)]
+    kafka: KafkaOptions,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+    let topology = match args.topology.load_tested() {
+        Ok(topology) => topology,
+        Err(LoadError::Invalid(problems)) => {
+            if args.output.json {
+                print(format_args!("{}\n", json!({ "ok": false, "errors": problems.to_json(), "warnings": [] })))?;
+            } else {
+                eprintln!("{problems}\n\n{}", counted(problems.len(), "error"));
+            }
+            return Ok(Verdict::FoundSomething);
+        }
+        Err(unreadable) => return Err(unreadable.into()),
+    };
+    let warnings = warnings(&topology);
+    let survey = if args.kafka.brokers.is_some() { survey(&args.kafka, &topology)? } else { Survey::default() };
+    let warning_count = warnings.len() + survey.warnings.len();
+    let ok = survey.errors.is_empty() && !(args.strict && warning_count > 0);
+
+    if args.output.json {
+        let entries =
+            |messages: &[String]| messages.iter().map(|message| json!({ "message": message })).collect::<Vec<_>>();
+        let warnings = [warnings.to_json(), entries(&survey.warnings)].concat();
+        let examples = topology.examples.len();
+        let report = json!({ "ok": ok, "errors": entries(&survey.errors), "warnings": warnings, "examples": examples, "rules_hash": topology.hash });
+        print(format_args!("{report}\n"))?;
+        return Ok(Verdict::fine_if(ok));
+    }
+    if !warnings.is_empty() {
+        eprintln!("{warnings}\n");
+    }
+    survey.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    survey.errors.iter().for_each(|error| eprintln!("error: {error}"));
+    let mut summary = format!("{}\n{}: ", lanes(&topology), if ok { "ok" } else { "failed" });
+    write!(
+        summary,
+        "{}, {} passed, {}",
+        counted(topology.rules.len(), "rule"),
+        counted(topology.examples.len(), "example"),
+        counted(warning_count, "warning")
+    )?;
+    if args.kafka.brokers.is_some() {
+        write!(summary, ", {} in the cluster", counted(survey.errors.len(), "error"))?;
+    }
+    print(format_args!("{summary}; rules {}\n", topology.hash))?;
+    Ok(Verdict::fine_if(ok))
+}
+
+fn survey(kafka: &KafkaOptions, topology: &Topology) -> anyhow::Result<Survey> {
+    let connection = kafka.connection()?;
+    let cluster = Cluster::reach(&connection, &topology.input.group)?;
+    let mut survey = Survey::of(&cluster, topology, None)?;
+    survey.try_group_and_transactions(&cluster, &connection, topology);
+    Ok(survey)
+}
+
+fn lanes(topology: &Topology) -> Table {
+    let mut table = Table::default();
+    table.row([&"lane", &"topic", &"commit", &"if"]);
+    for lane in &topology.lanes {
+        let condition = lane.condition.as_ref().map_or("(the rest)", |condition| &condition.text);
+        table.row([
+            &lane.name,
+            &lane.topic.as_deref().unwrap_or("(dropped)"),
+            &lane.batch,
+            &crate::terminal::excerpt(condition.as_bytes(), 80),
+        ]);
+    }
+    table
+}

@@ -1,0 +1,65 @@
+//! Streams the records of files or stdin, with progress on a terminal.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use indicatif::ProgressBar;
+
+use crate::cli::options::progress;
+use crate::record::stream::RecordStream;
+
+pub enum Event<'a> {
+    Record(&'a [u8]),
+    /// Comes before each read that may block, and after it.
+    Pause,
+}
+
+impl<'a> Event<'a> {
+    pub fn record(&self) -> Option<&'a [u8]> {
+        if let Self::Record(record) = self { Some(record) } else { None }
+    }
+}
+
+/// No files, or `-`, means stdin.
+pub fn for_each_record(
+    files: &[PathBuf],
+    show_progress: bool,
+    mut handle: impl FnMut(Event<'_>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let stdin = [PathBuf::from("-")];
+    let files = if files.is_empty() { &stdin[..] } else { files };
+    let sizes: Option<u64> =
+        files.iter().map(|path| path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len())).sum();
+    let bar = match sizes {
+        _ if !show_progress || (files == stdin && io::stdin().is_terminal()) => ProgressBar::hidden(),
+        Some(_) => progress("{wide_bar} {bytes}/{total_bytes}, {eta} left"),
+        None => progress("{spinner} {bytes} at {bytes_per_sec}"),
+    };
+    bar.set_length(sizes.unwrap_or(u64::MAX));
+    for path in files {
+        let name = if path == Path::new("-") { "stdin".to_owned() } else { path.display().to_string() };
+        let source = open(path, &bar).map_err(|cause| anyhow!("cannot read {name}: {cause}"))?;
+        let text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+        let (mut stream, mut count) = (RecordStream::new(text), 0_u64);
+        while stream.fill().map_err(|cause| anyhow!("cannot read record {} of {name}: {cause}", count + 1))? {
+            handle(Event::Pause)?;
+            while let Some(record) = stream.buffered() {
+                handle(Event::Record(record))?;
+                count += 1;
+            }
+            handle(Event::Pause)?;
+        }
+    }
+    Ok(())
+}
+
+fn open(path: &Path, bar: &ProgressBar) -> io::Result<Box<dyn Read>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(bar.wrap_read(io::stdin())));
+    }
+    let file = bar.wrap_read(File::open(path)?);
+    let gzipped = path.extension().is_some_and(|extension| extension == "gz");
+    Ok(if gzipped { Box::new(flate2::read::MultiGzDecoder::new(file)) } else { Box::new(file) })
+}

@@ -1,0 +1,224 @@
+//! `logtriage explain`.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use chrono::Utc;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::classify::input;
+use super::options::{JsonOption, TopologyOption};
+use super::print;
+use crate::record::{HeaderBuf, Payload, Record, SeveritySource};
+use crate::rules::{Classifier, Decision};
+use crate::terminal::{Table, counted, excerpt};
+use crate::topology::{Name, ScoreEffect};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The record [default: each record on stdin]
+    record: Option<OsString>,
+    #[command(flatten)]
+    topology: TopologyOption,
+    /// A Kafka header of the record
+    #[arg(short = 'H', long = "header", env = "LOGTRIAGE_RECORD_HEADER", value_name = "NAME=VALUE")]
+    headers: Vec<String>,
+    /// Take the record to be this old
+    #[arg(long, env = "LOGTRIAGE_AGE", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    age: Option<Duration>,
+    #[command(flatten)]
+    output: JsonOption,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let mut classifier = Classifier::reading_time(args.topology.load()?);
+    let mut headers = HeaderBuf::default();
+    for header in &args.headers {
+        let (name, value) = header.split_once('=').context("--header takes NAME=VALUE")?;
+        headers.push(name.as_bytes(), Some(value.as_bytes()));
+    }
+    let mut explained = 0;
+    let mut explain = |value: &[u8]| {
+        let now = Utc::now();
+        let explanation =
+            classifier.classify(&Record { headers: headers.view(), ..Record::new(value) }, now).map(|mut decision| {
+                decision.facts.time = args
+                    .age
+                    .and_then(|age| now.checked_sub_signed(chrono::TimeDelta::from_std(age).ok()?))
+                    .or(decision.facts.time);
+                Explanation::of(&mut decision)
+            });
+        let separator = if explained > 0 { "\n────\n\n" } else { "" };
+        explained += 1;
+        match (explanation, args.output.json) {
+            (Ok(explanation), true) => print(format_args!("{}\n", serde_json::to_string(&explanation)?)),
+            (Ok(explanation), false) => print(format_args!("{separator}{explanation}")),
+            (Err(reason), true) => print(format_args!("{}\n", serde_json::json!({ "dead_letter": reason.as_str() }))),
+            (Err(reason), false) => print(format_args!("{separator}{reason}, so it becomes a dead letter\n")),
+        }
+    };
+    match &args.record {
+        Some(record) if record != "-" => explain(record.as_bytes())?,
+        _ => input::for_each_record(&[], false, |event| event.record().map_or(Ok(()), &mut explain))?,
+    }
+    ensure!(explained > 0, "there is no record on stdin");
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    form: &'static str,
+    severity: &'static str,
+    severity_from: String,
+    time: Option<String>,
+    age_seconds: u64,
+    fields: Vec<FieldReading>,
+    rules: Vec<RuleStep>,
+    score: Value,
+    aged_score: Value,
+    lane: String,
+    lane_if: Option<String>,
+    topic: Option<String>,
+    output: String,
+}
+
+#[derive(Serialize)]
+struct FieldReading {
+    name: String,
+    value: Value,
+    found: bool,
+}
+
+#[derive(Serialize)]
+struct RuleStep {
+    name: String,
+    case: String,
+    #[serde(rename = "if")]
+    condition: Option<String>,
+    value: Value,
+    effect: Option<&'static str>,
+    score: f64,
+}
+
+impl Explanation {
+    fn of(decision: &mut Decision<'_>) -> Self {
+        let mut output = Vec::new();
+        decision.write(&mut output);
+        let facts = &decision.facts;
+        let field = |(index, name): (usize, &String)| FieldReading {
+            name: name.clone(),
+            value: facts.value(Name::Field(index)),
+            found: facts.has_field(index),
+        };
+        let step = |(index, score): (usize, f64)| {
+            let (rule, outcome) = (&facts.topology.rules[index], facts.verdict.outcomes[index]);
+            RuleStep {
+                name: rule.name.clone(),
+                case: rule.outcome_label(outcome),
+                condition: rule.cases.get(outcome).map(|case| case.condition.text.clone()),
+                value: facts.value(Name::Rule(index)),
+                effect: rule.score.map(|effect| if effect == ScoreEffect::Add { "add" } else { "multiply" }),
+                score,
+            }
+        };
+        Self {
+            form: match decision.payload {
+                Payload::Object(_) => "a JSON object",
+                Payload::Text(_) => "not a JSON object, so it is wrapped as `raw`",
+                Payload::NotUtf8(_) => "not UTF-8, so it is wrapped as `raw_base64`",
+            },
+            severity: decision.severity().as_str(),
+            severity_from: severity_from(decision),
+            time: facts.time.map(|time| time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true)),
+            age_seconds: facts.age().as_secs(),
+            fields: facts.topology.fields.keys().enumerate().map(field).collect(),
+            rules: facts.running_scores().enumerate().map(step).collect(),
+            score: facts.value(Name::Score),
+            aged_score: facts.value(Name::AgedScore),
+            lane: decision.lane().to_owned(),
+            lane_if: facts.topology.lanes[facts.verdict.lane]
+                .condition
+                .as_ref()
+                .map(|condition| condition.text.clone()),
+            topic: decision.topic().map(str::to_owned),
+            output: String::from_utf8_lossy(&output).into_owned(),
+        }
+    }
+}
+
+fn severity_from(decision: &Decision<'_>) -> String {
+    let (facts, reading) = (&decision.facts, decision.facts.reader.reading());
+    let read = match reading.severity_source() {
+        SeveritySource::Nowhere => "no level was found; see `severity.paths` and `severity.cases`".to_owned(),
+        SeveritySource::TextLine => "from the header of a text line".to_owned(),
+        SeveritySource::Member { path, depth: 0 } => format!("from `{}`", facts.reader.path(path)),
+        SeveritySource::Member { path, depth } => {
+            format!("from `{}`, inside {}", facts.reader.path(path), counted(depth, "wrapper"))
+        }
+    };
+    match facts.verdict.severity_case {
+        Some(case) => format!(
+            "from `severity.cases` {}, over the {} that was read",
+            facts.topology.severity.cases[case].condition.text,
+            reading.severity()
+        ),
+        None => read,
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut reading = Table::default();
+        reading.row([&"record", &self.form]);
+        reading.row([&"severity", &format!("{} ({})", self.severity, self.severity_from)]);
+        let age = humantime::format_duration(Duration::from_secs(self.age_seconds));
+        reading.row([
+            &"time",
+            &self
+                .time
+                .as_ref()
+                .map_or("none; the Kafka timestamp stands in".to_owned(), |time| format!("{time} ({age} old)")),
+        ]);
+        for field in &self.fields {
+            let note = if field.found {
+                ""
+            } else if field.value.is_null() {
+                " (missing)"
+            } else {
+                " (the default)"
+            };
+            reading.row([&field.name, &format!("{}{note}", excerpt(field.value.to_string().as_bytes(), 100))]);
+        }
+        writeln!(formatter, "{reading}")?;
+
+        let mut rules = Table::default();
+        rules.row([&"rule", &"case", &"value", &"score"]);
+        for step in &self.rules {
+            let sign = step.effect.map_or("", |effect| if effect == "add" { "+ " } else { "× " });
+            let condition = excerpt(step.condition.as_deref().unwrap_or_default().as_bytes(), 100);
+            rules.row([
+                &step.name,
+                &format!("{} {condition}", step.case),
+                &format!("{sign}{}", step.value),
+                &step.score,
+            ]);
+        }
+        if !self.rules.is_empty() {
+            writeln!(formatter, "{rules}")?;
+        }
+
+        let mut result = Table::default();
+        let aged =
+            if self.aged_score == self.score { String::new() } else { format!(" ({} with its age)", self.aged_score) };
+        result.row([&"score", &format!("{}{aged}", self.score)]);
+        let why =
+            self.lane_if.as_ref().map_or("no lane above it holds".to_owned(), |condition| format!("if {condition}"));
+        result.row([&"lane", &format!("{} → {} ({why})", self.lane, self.topic.as_deref().unwrap_or("dropped"))]);
+        result.row([&"output", &excerpt(self.output.as_bytes(), 1000)]);
+        write!(formatter, "{result}")
+    }
+}

@@ -1,0 +1,137 @@
+//! `logtriage run`.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use anyhow::ensure;
+use clap::builder::BoolishValueParser;
+use tracing::info;
+
+use super::options::{KafkaOptions, LogOptions, TopologyOption, address, size};
+use crate::ingest::{self, Ingest};
+use crate::kafka::{Cluster, Publisher};
+use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
+use crate::router::{Creation, Reloads, Router, RulesFile, Survey};
+use crate::service::{Service, listen};
+use crate::topology::{Topology, is_name_character};
+
+pub const DEFAULT_MEMORY: &str = "128MiB";
+pub const DEFAULT_MAX_BODY: &str = "16MiB";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    topology: TopologyOption,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, env = "LOGTRIAGE_METRICS_ADDR", value_name = "ADDRESS", default_value = "127.0.0.1:9464", value_parser = address)]
+    metrics_addr: SocketAddr,
+    /// A name that no other replica has, and that survives a restart [default: host name and metrics port]
+    #[arg(long, env = "LOGTRIAGE_INSTANCE", value_name = "NAME", value_parser = instance)]
+    instance: Option<String>,
+    /// The memory for records on their way through; the process takes about 30 MiB more
+    #[arg(long, env = "LOGTRIAGE_MEMORY", value_name = "SIZE", default_value = DEFAULT_MEMORY, value_parser = size::<{ 16 << 10 }, 4096>)]
+    memory: usize,
+    /// Make the topics that do not exist
+    #[arg(long, env = "LOGTRIAGE_CREATE_TOPICS", value_parser = BoolishValueParser::new())]
+    create_topics: bool,
+    /// Partitions of the topics that are made [default: 6 for an input; for a lane, as many as the input has]
+    #[arg(long, env = "LOGTRIAGE_PARTITIONS", value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..=100_000))]
+    partitions: Option<i32>,
+    /// Replication factor of the topics that are made [default: the broker's]
+    #[arg(long, env = "LOGTRIAGE_REPLICATION", value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..=100))]
+    replication: Option<i32>,
+    #[command(flatten)]
+    kafka: KafkaOptions,
+    #[command(flatten)]
+    ingest: IngestOptions,
+    #[command(flatten)]
+    logging: LogOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "HTTP ingest")]
+struct IngestOptions {
+    /// Take POST /logs and POST /events on this address
+    #[arg(long, env = "LOGTRIAGE_INGEST_ADDR", value_name = "ADDRESS", value_parser = address)]
+    ingest_addr: Option<SocketAddr>,
+    /// Require this bearer token; prefer the variable
+    #[arg(long, env = "LOGTRIAGE_INGEST_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    ingest_token: Option<String>,
+    /// Allow an address other than loopback without a token
+    #[arg(long, env = "LOGTRIAGE_INGEST_WITHOUT_TOKEN", value_parser = BoolishValueParser::new())]
+    ingest_without_token: bool,
+    /// The largest body, after inflating
+    #[arg(long, env = "LOGTRIAGE_INGEST_MAX_BODY", value_name = "SIZE", default_value = DEFAULT_MAX_BODY, value_parser = size::<1, 512>)]
+    ingest_max_body: usize,
+}
+
+impl IngestOptions {
+    fn bind(&self) -> anyhow::Result<Option<(TcpListener, ingest::Settings)>> {
+        let Some(address) = self.ingest_addr else { return Ok(None) };
+        let token = self.ingest_token.as_deref().map(|token| token.trim().to_owned());
+        ensure!(token.as_deref() != Some(""), "the ingest token is empty; give it a value, or leave it unset");
+        ensure!(
+            token.is_some() || address.ip().is_loopback() || self.ingest_without_token,
+            "anyone who can reach {address} could write logs; set LOGTRIAGE_INGEST_TOKEN, or pass --ingest-without-token"
+        );
+        Ok(Some((listen(address, "--ingest-addr")?, ingest::Settings { token, max_body_bytes: self.ingest_max_body })))
+    }
+}
+
+/// Kafka holds instance ids to the rules of topic names.
+fn instance(name: &str) -> Result<String, &'static str> {
+    if (1..=200).contains(&name.len()) && name.chars().all(is_name_character) {
+        Ok(name.to_owned())
+    } else {
+        Err("use 1 to 200 letters, digits, dots, dashes or underscores")
+    }
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    args.logging.start();
+    let topology = args.topology.load_tested()?;
+    let connection = args.kafka.connection()?;
+    let ingest = args.ingest.bind()?;
+    let (service, registry) = (Service::start()?, Registry::new(&topology));
+    let (metrics, reloads) = (RouterMetrics::new(&registry), Reloads::default());
+    let mut file = (args.topology.path.clone())
+        .map(|path| RulesFile::new(path, Arc::clone(&topology), reloads.clone(), metrics.clone()));
+    service.on_tick_or_hangup(move |forced| file.iter_mut().for_each(|file| file.look(forced)))?;
+    let metrics_addr = service.serve_metrics(args.metrics_addr, registry.clone())?;
+    let host = gethostname::gethostname().to_string_lossy().replace(|character| !is_name_character(character), "-");
+    let instance = args.instance.clone().unwrap_or_else(|| format!("{host}-{}", metrics_addr.port()));
+
+    let cluster = Cluster::reach(&connection, &topology.input.group)?;
+    let creation =
+        args.create_topics.then_some(Creation { partitions: args.partitions, replication: args.replication });
+    let topics = Survey::of(&cluster, &topology, creation)?.into_topics()?;
+    info!("logtriage {} is `{instance}`, with metrics on http://{metrics_addr}/metrics", env!("CARGO_PKG_VERSION"));
+    announce(&topology);
+    if let Some((listener, settings)) = ingest {
+        info!("taking logs on http://{}/logs", listener.local_addr()?);
+        let publisher = Publisher::new(&connection, &topics.inputs[0])?;
+        service.serve(
+            listener,
+            Ingest::routes(settings, publisher, Arc::clone(&topology), IngestMetrics::new(&registry)),
+        )?;
+    }
+    let status = Arc::clone(&service.status);
+    Router { connection, topology, topics, instance, memory_bytes: args.memory, metrics, status, reloads }
+        .run(cluster)?;
+    service.finish();
+    info!("stopped");
+    Ok(())
+}
+
+fn announce(topology: &Topology) {
+    info!(
+        "input: {} in the group `{}`, under the rules {}",
+        topology.input.topics.join(", "),
+        topology.input.group,
+        topology.hash
+    );
+    for lane in &topology.lanes {
+        info!("lane {}: {}, {}", lane.name, lane.topic.as_deref().unwrap_or("dropped"), lane.batch);
+    }
+    info!("dead letters: {}", topology.dead_letter);
+}

@@ -1,0 +1,283 @@
+//! One lane's consumer, its round, and the delivery that it has under way.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use tracing::error;
+
+use super::destination::{Batching, Outcome, Parcel};
+use super::progress::{Arrival, Progress};
+use super::round::Round;
+use super::schedule::{LaneState, LaneView, Pick};
+use crate::kafka::{Event, Member, Partition, Resume};
+use crate::metrics::LaneMetrics;
+
+/// How long a lane that has not yet joined its group, or fetched what its partitions hold, keeps lower lanes waiting.
+const JOIN_PATIENCE: Duration = Duration::from_secs(15);
+const FETCH_PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+const RECORDS_PER_TAKE: usize = 128;
+
+struct Owned {
+    progress: Progress,
+    saved: Option<(i64, String)>,
+}
+
+pub struct Lane {
+    pub round: Round,
+    name: String,
+    topic: String,
+    member: Member,
+    batching: Batching,
+    metrics: LaneMetrics,
+    partitions: BTreeMap<i32, Owned>,
+    /// A rebalance that waits for the delivery under way.
+    event: Option<Event>,
+    /// Until then the round stays open, so that it orders records from every partition.
+    settling_until: Option<Instant>,
+    /// When the round's first record will have waited the lane's period.
+    gathered_at: Option<Instant>,
+    in_flight: Option<Pick>,
+    /// Halved when a batch is refused, until the record to blame stands alone.
+    most: usize,
+    failures: u32,
+    retry_at: Option<Instant>,
+}
+
+impl Lane {
+    pub fn new(name: &str, topic: &str, member: Member, batching: Batching, metrics: LaneMetrics) -> Self {
+        Self {
+            round: Round::default(),
+            name: name.to_owned(),
+            topic: topic.to_owned(),
+            partitions: BTreeMap::new(),
+            event: None,
+            settling_until: Some(Instant::now() + JOIN_PATIENCE),
+            gathered_at: None,
+            in_flight: None,
+            most: batching.count,
+            failures: 0,
+            retry_at: None,
+            member,
+            batching,
+            metrics,
+        }
+    }
+
+    /// Serves the group, and fills the round.
+    pub fn serve(&mut self, now: Instant, now_ms: i64) -> anyhow::Result<()> {
+        if let Some(event) = self.member.poll()? {
+            self.event = Some(event);
+        }
+        if self.event.is_some() || self.member.has_stopped() {
+            return if self.is_in_flight() { Ok(()) } else { self.rebalance() };
+        }
+        while self.round.room() > 0 && self.take_records(now_ms)? > 0 {}
+        if self.settling_until.is_some_and(|until| now >= until || self.round.room() == 0 || self.has_read_all()) {
+            self.settling_until = None;
+        }
+        if !self.round.waiting().is_empty() && !self.round.is_closed() {
+            let gathered = now >= *self.gathered_at.get_or_insert(now + self.batching.period);
+            let full = self.round.room() == 0 || self.round.waiting().len() >= self.batching.count;
+            if self.settling_until.is_none() && (gathered || full) {
+                self.round.close();
+                self.gathered_at = None;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_records(&mut self, now_ms: i64) -> anyhow::Result<usize> {
+        self.member.take(self.round.room().min(RECORDS_PER_TAKE), |message| {
+            let (partition, offset) = (message.partition(), message.offset());
+            match self.partitions.get_mut(&partition).map(|owned| owned.progress.arrive(offset)) {
+                Some(Arrival::New) => {
+                    let (value, timestamp_ms) =
+                        (message.value().unwrap_or_default(), message.timestamp_ms().unwrap_or(now_ms));
+                    self.round.add(partition, offset, value, timestamp_ms, now_ms);
+                }
+                Some(Arrival::Delivered) => self.round.skip(),
+                Some(Arrival::Repeat) | None => {}
+            }
+        })
+    }
+
+    fn has_read_all(&mut self) -> bool {
+        self.catch_up();
+        let is_read =
+            |(&index, owned): (&i32, &Owned)| self.end_of(index).is_some_and(|end| owned.progress.next() >= end);
+        self.member.is_in_group() && self.partitions.iter().all(is_read)
+    }
+
+    /// Saves the progress, drops the round, and resumes every partition that is left or new from what was saved.
+    fn rebalance(&mut self) -> anyhow::Result<()> {
+        self.save_progress(true);
+        self.round.clear();
+        self.gathered_at = None;
+        let mut kept = Vec::new();
+        for (&index, owned) in &mut self.partitions {
+            let (offset, note) = owned.progress.checkpoint();
+            owned.progress = Progress::resume(offset, &note);
+            kept.push((Partition { topic: self.topic.clone(), index }, offset));
+        }
+        match &self.event {
+            Some(Event::Revoked(partitions)) => {
+                self.partitions.retain(|&index, _| !partitions.iter().any(|revoked| revoked.index == index));
+                kept.retain(|(partition, _)| !partitions.contains(partition));
+                self.member.release(partitions)?;
+            }
+            Some(Event::Assigned(partitions)) => {
+                let Some(resumes) = self.member.resume_points(partitions, |_| None)? else { return Ok(()) };
+                self.member.accept(&resumes)?;
+                self.adopt(&resumes);
+            }
+            None => {
+                let partitions: Vec<_> = kept.into_iter().map(|(partition, _)| partition).collect();
+                let Some(resumes) = self.member.resume_points(&partitions, |_| None)? else { return Ok(()) };
+                self.adopt(&resumes);
+                kept = resumes.into_iter().map(|resume| (resume.partition, resume.offset)).collect();
+            }
+        }
+        self.event = None;
+        self.settling_until =
+            Some(Instant::now() + if self.member.is_in_group() { FETCH_PATIENCE } else { JOIN_PATIENCE });
+        self.member.reposition(&kept)
+    }
+
+    fn adopt(&mut self, resumes: &[Resume]) {
+        for resume in resumes {
+            let lost = resume.lost_offsets();
+            if lost > 0 {
+                error!("retention removed {lost} offsets of {} before they were delivered", resume.partition);
+                self.metrics.lost.inc_by(lost as u64);
+            }
+            // The note counts records from the committed offset, so it is void once some of them are gone.
+            let note = resume.committed.as_ref().filter(|_| lost == 0).map_or("", |(_, note)| note);
+            let owned = Owned { progress: Progress::resume(resume.offset, note), saved: resume.committed.clone() };
+            self.partitions.insert(resume.partition.index, owned);
+        }
+    }
+
+    pub fn view(&self, now: Instant, allowance: usize) -> LaneView<'_> {
+        let state = if self.is_in_flight() || self.event.is_some() || self.settling_until.is_some() {
+            LaneState::Busy
+        } else if !self.round.is_closed() {
+            LaneState::Idle
+        } else if self.retry_at.is_some_and(|time| now < time) {
+            LaneState::BackingOff
+        } else {
+            LaneState::Ready
+        };
+        let mut bytes = 0;
+        let fitting = self.round.lines().take(self.most.min(allowance)).take_while(|(line, ..)| {
+            bytes += line.len();
+            bytes <= self.batching.bytes
+        });
+        LaneView {
+            state,
+            waiting: self.round.waiting(),
+            most: if state == LaneState::Ready { fitting.count().max(1) } else { 0 },
+        }
+    }
+
+    pub fn dispatch(&mut self, pick: &Pick) -> Parcel {
+        self.in_flight = Some(*pick);
+        let lines = || self.round.lines().take(pick.count);
+        let mut body = Vec::with_capacity(lines().map(|(line, ..)| line.len()).sum());
+        lines().for_each(|(line, ..)| body.extend_from_slice(line));
+        let alone = lines()
+            .next()
+            .filter(|_| pick.count == 1)
+            .map(|(_, partition, offset)| format!("{}/{partition}/{offset}", self.topic));
+        Parcel { lane: self.name.clone(), body, alone }
+    }
+
+    pub fn settle(&mut self, outcome: &Outcome, now: Instant) {
+        let Some(Pick { count, overdue, .. }) = self.in_flight.take() else { return };
+        match outcome {
+            Outcome::Delivered => {
+                self.metrics.delivered.inc_by(count as u64);
+                self.metrics.overdue.inc_by(if overdue { count as u64 } else { 0 });
+                self.finish(count);
+            }
+            Outcome::DeadLettered => {
+                self.metrics.refused.inc();
+                self.finish(count);
+            }
+            Outcome::Split => self.most = count.div_ceil(2),
+            Outcome::Retry { after } => {
+                let backoff = FIRST_BACKOFF.saturating_mul(1 << self.failures.min(10)).min(LONGEST_BACKOFF);
+                self.retry_at = Some(now + backoff.mul_f64(0.5 + fastrand::f64() / 2.0).max(*after));
+                self.failures = self.failures.saturating_add(1);
+                self.metrics.retries.inc();
+            }
+            Outcome::Closed(_) => {}
+        }
+    }
+
+    fn finish(&mut self, count: usize) {
+        (self.failures, self.retry_at, self.most) = (0, None, (self.most * 2).min(self.batching.count));
+        self.round.finish(count, |partition, offset| {
+            if let Some(owned) = self.partitions.get_mut(&partition) {
+                owned.progress.mark_delivered(offset);
+            }
+        });
+    }
+
+    fn catch_up(&mut self) {
+        for (partition, position) in self.member.positions() {
+            if let Some(owned) = self.partitions.get_mut(&partition.index) {
+                owned.progress.catch_up(position);
+            }
+        }
+    }
+
+    /// With `wait`, every partition is committed, in case an earlier commit failed.
+    pub fn save_progress(&mut self, wait: bool) {
+        if self.member.assignment_lost() {
+            return;
+        }
+        if self.event.is_none() && !self.member.has_stopped() {
+            self.catch_up();
+        }
+        let mut changed = Vec::new();
+        for (&index, owned) in &mut self.partitions {
+            let checkpoint = owned.progress.checkpoint();
+            if owned.saved.replace(checkpoint.clone()).as_ref() != Some(&checkpoint) || wait {
+                changed.push((Partition { topic: self.topic.clone(), index }, checkpoint));
+            }
+        }
+        self.member.commit(changed.iter().map(|(partition, (offset, note))| (partition, *offset, note.as_str())), wait);
+    }
+
+    fn end_of(&self, index: i32) -> Option<i64> {
+        self.member.known_end(&Partition { topic: self.topic.clone(), index })
+    }
+
+    pub fn publish_backlog(&self, now_ms: i64) {
+        let unread = |(&index, owned): (&i32, &Owned)| Some((self.end_of(index)? - owned.progress.next()).max(0));
+        self.metrics
+            .backlog
+            .set(self.partitions.iter().filter_map(unread).sum::<i64>() + self.round.waiting().len() as i64);
+        let oldest_ms = self.round.waiting().iter().map(|record| record.since_ms).min().unwrap_or(now_ms);
+        self.metrics.oldest_age.set((now_ms - oldest_ms).max(0) as f64 / 1e3);
+    }
+
+    /// The next time at which the lane changes by itself.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.settling_until.or(self.gathered_at).or(self.retry_at)
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
+    pub fn is_ready(&mut self) -> bool {
+        self.member.is_ready(&self.topic)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures >= 3
+    }
+}

@@ -1,0 +1,161 @@
+//! Receives librdkafka's callbacks. It logs or stores them; acting on them is left to the client's owner.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicI64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rdkafka::admin::AdminClient;
+use rdkafka::client::Client;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Message, TopicPartitionList};
+use tracing::{debug, info, warn};
+
+use super::Partition;
+use super::oidc::Tokens;
+use super::publisher::Receipt;
+use super::settings::Secrets;
+
+pub struct Context {
+    pub secrets: Secrets,
+    pub tokens: Option<Arc<Tokens>>,
+    /// Tells which token the client has.
+    pub token_expires_ms: AtomicI64,
+    inbox: Mutex<Inbox>,
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    /// While set, trouble is only stored, for the one message that reports it.
+    pub quiet: bool,
+    /// The last reason that a connection failed, which explains a time-out better than the time-out does.
+    pub last_trouble: Option<(RDKafkaErrorCode, String)>,
+    pub connection_broke: bool,
+    pub all_brokers_down: bool,
+    /// The first record that was not delivered: the cause and the topic.
+    pub undelivered: Option<(RDKafkaErrorCode, String)>,
+    /// Whether the partitions are assigned, and which. librdkafka waits until the owner has answered.
+    pub rebalances: VecDeque<(bool, Vec<Partition>)>,
+    /// While set, rebalances are answered at once by giving everything up.
+    pub closing: bool,
+}
+
+impl Context {
+    pub fn new(secrets: Secrets, tokens: Option<Arc<Tokens>>) -> Self {
+        Self { secrets, tokens, token_expires_ms: AtomicI64::new(0), inbox: Mutex::default() }
+    }
+
+    pub fn inbox(&self) -> MutexGuard<'_, Inbox> {
+        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Any of the crate's client types.
+pub trait KafkaClient: FromClientConfigAndContext<Context> {
+    fn core(&self) -> &Client<Context>;
+}
+
+impl KafkaClient for BaseConsumer<Context> {
+    fn core(&self) -> &Client<Context> {
+        self.client()
+    }
+}
+
+impl KafkaClient for BaseProducer<Context> {
+    fn core(&self) -> &Client<Context> {
+        self.client()
+    }
+}
+
+impl KafkaClient for ThreadedProducer<Context> {
+    fn core(&self) -> &Client<Context> {
+        self.client()
+    }
+}
+
+impl KafkaClient for AdminClient<Context> {
+    fn core(&self) -> &Client<Context> {
+        self.inner()
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        let message = self.secrets.hide_in(message);
+        let mut inbox = self.inbox();
+        inbox.connection_broke |= matches!(facility, "FAIL" | "REQTMOUT");
+        match level {
+            // Debug lines come only when the operator asks for them.
+            RDKafkaLogLevel::Debug => info!(target: "librdkafka", facility, "{message}"),
+            // One set of properties serves consumers and producers, and failures also arrive as errors.
+            _ if inbox.quiet || matches!(facility, "CONFWARN" | "FAIL" | "TERMINATE") => {
+                debug!(target: "librdkafka", facility, "{message}");
+            }
+            RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice => debug!(target: "librdkafka", facility, "{message}"),
+            _ => warn!(target: "librdkafka", facility, "{message}"),
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let (code, reason) =
+            (error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown), self.secrets.hide_in(reason));
+        let mut inbox = self.inbox();
+        if code == RDKafkaErrorCode::AllBrokersDown {
+            inbox.all_brokers_down = true;
+            return;
+        }
+        if !inbox.quiet && code != RDKafkaErrorCode::Fatal {
+            warn!(target: "librdkafka", "{reason}");
+        }
+        inbox.last_trouble = Some((code, reason));
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let assigned = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        let partitions = list.elements().iter().map(Partition::of).collect();
+        let mut inbox = self.inbox();
+        if !inbox.closing {
+            return inbox.rebalances.push_back((assigned, partitions));
+        }
+        drop(inbox);
+        give_up(consumer, assigned, list);
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        if let Err(error) = result {
+            warn!("progress was not saved, so a restart now would repeat records: {error}");
+        }
+    }
+}
+
+/// Answers a rebalance without taking anything on.
+pub fn give_up(consumer: &BaseConsumer<Context>, assigned: bool, list: &TopicPartitionList) {
+    let answered = match (consumer.rebalance_protocol(), assigned) {
+        (RebalanceProtocol::Cooperative, true) => consumer.incremental_assign(&TopicPartitionList::new()),
+        (RebalanceProtocol::Cooperative, false) => consumer.incremental_unassign(list),
+        (_, true) => consumer.assign(&TopicPartitionList::new()),
+        (_, false) => consumer.unassign(),
+    };
+    if let Err(error) = answered {
+        debug!("a rebalance could not be answered while closing: {error}");
+    }
+}
+
+/// A transactional producer's records carry a null opaque, which is `None`.
+impl ProducerContext for Context {
+    type DeliveryOpaque = super::ffi::MaybeReceipt;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, receipt: Self::DeliveryOpaque) {
+        let Err((error, message)) = result else { return };
+        let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
+        match receipt.0 {
+            Some(receipt) => Receipt::fail(&receipt, code),
+            None => drop(self.inbox().undelivered.get_or_insert_with(|| (code, message.topic().to_owned()))),
+        }
+    }
+}

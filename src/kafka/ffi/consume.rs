@@ -1,0 +1,175 @@
+//! Takes records by the array, from a queue of our own. On the crate's queue, that would mishandle rebalances.
+
+use std::ffi::{CString, c_void};
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::thread::{self, Thread};
+
+use rdkafka::bindings as rd;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
+
+use super::{bytes, c_text};
+use crate::kafka::Partition;
+use crate::kafka::context::Context;
+use crate::record::HeaderBuf;
+
+pub struct RecordQueue {
+    queue: *mut rd::rd_kafka_queue_t,
+    taken: Vec<Owned>,
+    /// Boxed, since librdkafka holds its address.
+    waiter: Box<Thread>,
+    /// The queue points into its client, which must outlive it.
+    consumer: Arc<BaseConsumer<Context>>,
+}
+
+impl RecordQueue {
+    /// The calling thread is unparked whenever the queue stops being empty.
+    pub fn new(consumer: Arc<BaseConsumer<Context>>) -> Self {
+        unsafe extern "C" fn wake(_: *mut rd::rd_kafka_t, waiter: *mut c_void) {
+            // SAFETY: this is `waiter`, and `drop` disables the callback before it frees that.
+            unsafe { &*waiter.cast::<Thread>() }.unpark();
+        }
+        // SAFETY: the client is alive.
+        let queue = unsafe { rd::rd_kafka_queue_new(consumer.client().native_ptr()) };
+        let this = Self { queue, taken: Vec::new(), waiter: Box::new(thread::current()), consumer };
+        // SAFETY: the queue is alive, and `Thread` is `Sync`.
+        unsafe {
+            rd::rd_kafka_queue_cb_event_enable(queue, Some(wake), ptr::from_ref(&*this.waiter).cast_mut().cast())
+        };
+        this
+    }
+
+    /// Sends the partition's records here. Call it before the partition is assigned, or the first go astray.
+    pub fn adopt(&self, partition: &Partition) {
+        let topic = CString::new(partition.topic.as_str()).unwrap_or_default();
+        // SAFETY: the client and the queue are alive. Dropping our reference leaves the forwarding in place.
+        unsafe {
+            let own =
+                rd::rd_kafka_queue_get_partition(self.consumer.client().native_ptr(), topic.as_ptr(), partition.index);
+            if !own.is_null() {
+                rd::rd_kafka_queue_forward(own, self.queue);
+                rd::rd_kafka_queue_destroy(own);
+            }
+        }
+    }
+
+    /// The partition's end as of the last fetch. It asks no broker.
+    pub fn known_end(&self, partition: &Partition) -> Option<i64> {
+        let topic = CString::new(partition.topic.as_str()).ok()?;
+        let (client, mut low, mut high) = (self.consumer.client().native_ptr(), -1, -1);
+        // SAFETY: every pointer is valid for the call.
+        unsafe {
+            rd::rd_kafka_get_watermark_offsets(client, topic.as_ptr(), partition.index, &raw mut low, &raw mut high)
+        };
+        (high >= 0).then_some(high)
+    }
+
+    /// Up to `most` messages that are already here. The consumer's position moves past all of them at once.
+    pub fn take(&mut self, most: usize) -> impl ExactSizeIterator<Item = Message<'_>> {
+        self.taken.clear();
+        self.taken.reserve(most);
+        // SAFETY: there is room for `most` pointers, `Owned` is a transparent pointer, and librdkafka hands over
+        // as many messages as it says.
+        unsafe {
+            let count = rd::rd_kafka_consume_batch_queue(self.queue, 0, self.taken.as_mut_ptr().cast(), most);
+            self.taken.set_len(count.try_into().unwrap_or(0));
+        }
+        self.taken.drain(..).map(|owned| Message(owned, PhantomData))
+    }
+}
+
+impl Drop for RecordQueue {
+    fn drop(&mut self) {
+        // SAFETY: the queue is alive, and no message outlives it, as each borrows it.
+        unsafe {
+            rd::rd_kafka_queue_cb_event_enable(self.queue, None, ptr::null_mut());
+            rd::rd_kafka_queue_destroy(self.queue);
+        }
+    }
+}
+
+#[repr(transparent)]
+struct Owned(NonNull<rd::rd_kafka_message_t>);
+
+impl Drop for Owned {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: we own the message.
+        unsafe { rd::rd_kafka_message_destroy(self.0.as_ptr()) }
+    }
+}
+
+/// A record, or an error in its place: see [`Self::error`].
+pub struct Message<'q>(Owned, PhantomData<&'q RecordQueue>);
+
+impl Message<'_> {
+    #[inline]
+    fn raw(&self) -> &rd::rd_kafka_message_t {
+        // SAFETY: we own the message.
+        unsafe { self.0.0.as_ref() }
+    }
+
+    /// If this is `Some`, the value is the error's text.
+    #[inline]
+    pub(in crate::kafka) fn error(&self) -> Option<RDKafkaErrorCode> {
+        (self.raw().err != NO_ERROR).then(|| self.raw().err.into())
+    }
+
+    #[inline]
+    pub fn topic(&self) -> &[u8] {
+        // SAFETY: the message keeps its topic alive.
+        NonNull::new(self.raw().rkt).map_or(&[], |topic| unsafe { c_text(rd::rd_kafka_topic_name(topic.as_ptr())) })
+    }
+
+    #[inline]
+    pub fn partition(&self) -> i32 {
+        self.raw().partition
+    }
+
+    #[inline]
+    pub fn offset(&self) -> i64 {
+        self.raw().offset
+    }
+
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        // SAFETY: the message keeps its fetch buffer alive.
+        unsafe { bytes(self.raw().key, self.raw().key_len) }
+    }
+
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        // SAFETY: the message keeps its fetch buffer alive.
+        unsafe { bytes(self.raw().payload, self.raw().len) }
+    }
+
+    #[inline]
+    pub fn timestamp_ms(&self) -> Option<i64> {
+        // SAFETY: the message is alive, and the second argument may be null.
+        Some(unsafe { rd::rd_kafka_message_timestamp(self.raw(), ptr::null_mut()) }).filter(|&millis| millis > 0)
+    }
+
+    /// Replaces `out` with the headers, undecoded: the crate panics on a name that is not UTF-8.
+    #[inline]
+    pub fn copy_headers(&self, out: &mut HeaderBuf) {
+        out.clear();
+        let (mut headers, mut name, mut value, mut length) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
+        // SAFETY: the message owns its headers, and the pointers are read only after a call has set them.
+        unsafe {
+            if rd::rd_kafka_message_headers(self.0.0.as_ptr(), &raw mut headers) != NO_ERROR {
+                return;
+            }
+            for index in 0.. {
+                if rd::rd_kafka_header_get_all(headers, index, &raw mut name, &raw mut value, &raw mut length)
+                    != NO_ERROR
+                {
+                    return;
+                }
+                out.push(c_text(name), bytes(value, length));
+            }
+        }
+    }
+}

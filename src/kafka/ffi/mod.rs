@@ -1,0 +1,28 @@
+//! The librdkafka calls that the rdkafka crate lacks or makes slow. All of the crate's `unsafe` is here.
+
+mod consume;
+mod produce;
+mod rights;
+mod token;
+
+use std::ffi::{CStr, c_char, c_void};
+
+pub use consume::{Message, RecordQueue};
+pub use produce::{BatchProducer, MaybeReceipt, Outgoing};
+pub use rights::authorized_operations;
+pub use token::renew_token;
+
+/// # Safety
+/// `pointer` is null, or valid for `length` bytes throughout `'a`.
+#[inline]
+unsafe fn bytes<'a>(pointer: *const c_void, length: usize) -> Option<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    (!pointer.is_null()).then(|| unsafe { std::slice::from_raw_parts(pointer.cast(), length) })
+}
+
+/// # Safety
+/// `pointer` is a C string that stays valid throughout `'a`.
+unsafe fn c_text<'a>(pointer: *const c_char) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(pointer) }.to_bytes()
+}

@@ -1,0 +1,214 @@
+//! Produces records by the array, on cached topic handles, without copying their values.
+
+use std::ffi::{CString, c_int, c_void};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::IntoOpaque;
+use rdkafka::bindings::rd_kafka_vtype_t as Argument;
+use rdkafka::bindings::{self as rd, rd_kafka_message_t};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::producer::{BaseProducer, Producer};
+use rdkafka::types::RDKafkaRespErr::{self, RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR};
+
+use crate::kafka::Receipt;
+use crate::kafka::context::Context;
+use crate::record::Headers;
+
+/// How many records go to librdkafka in one call. Few enough to stay in the cache.
+const RECORDS_PER_CALL: usize = 256;
+const FLUSH_SLICE_MS: c_int = 10;
+
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    /// An index into the producer's topics.
+    pub topic: usize,
+    pub partition: i32,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+}
+
+/// The cause, and the topic's name where one is to blame.
+pub type Undelivered = (RDKafkaErrorCode, String);
+
+struct Topic(NonNull<rd::rd_kafka_topic_t>, String);
+
+impl Drop for Topic {
+    fn drop(&mut self) {
+        // SAFETY: we own this reference, and the client outlives it.
+        unsafe { rd::rd_kafka_topic_destroy(self.0.as_ptr()) }
+    }
+}
+
+pub struct BatchProducer {
+    /// Before `producer`, since topic handles must go first.
+    topics: Vec<Topic>,
+    pub producer: BaseProducer<Context>,
+    /// Records for one partition, not yet handed over.
+    run: Vec<rd_kafka_message_t>,
+    run_target: (usize, i32),
+}
+
+// SAFETY: librdkafka's handles may move between threads, and `run` is empty between calls.
+unsafe impl Send for BatchProducer {}
+
+impl BatchProducer {
+    pub fn new<'a>(producer: BaseProducer<Context>, topics: impl Iterator<Item = &'a str>) -> Option<Self> {
+        let handle = |name: &str| {
+            let c_name = CString::new(name).ok()?;
+            // SAFETY: the client is alive, and the name is copied.
+            let topic =
+                unsafe { rd::rd_kafka_topic_new(producer.client().native_ptr(), c_name.as_ptr(), ptr::null_mut()) };
+            Some(Topic(NonNull::new(topic)?, name.to_owned()))
+        };
+        let topics = topics.map(handle).collect::<Option<_>>()?;
+        Some(Self { topics, producer, run: Vec::with_capacity(RECORDS_PER_CALL), run_target: (0, 0) })
+    }
+
+    /// Sends the records in order, and waits until Kafka has them all.
+    ///
+    /// librdkafka reads the values in place, and after a failure it may hold on to them. So this takes `self`, and
+    /// gives it back only when nothing is in flight; otherwise the client is destroyed before the borrow ends.
+    pub fn write_all<'a>(
+        mut self,
+        records: impl Iterator<Item = Outgoing<'a>>,
+        deadline: Instant,
+    ) -> Result<Self, Undelivered> {
+        for record in records {
+            let has_headers = !record.headers.packed().is_empty();
+            if has_headers || self.run_target != (record.topic, record.partition) || self.run.len() == RECORDS_PER_CALL
+            {
+                self.send_run(deadline)?;
+                self.run_target = (record.topic, record.partition);
+            }
+            if has_headers {
+                while !self.accepted(self.send_with_headers(&record), deadline)? {}
+            } else {
+                self.run.push(message(&record));
+            }
+        }
+        self.send_run(deadline)?;
+        self.flush(deadline).map(|()| self)
+    }
+
+    fn send_run(&mut self, deadline: Instant) -> Result<(), Undelivered> {
+        let (topic, partition) = self.run_target;
+        while !self.run.is_empty() {
+            // SAFETY: `run` is valid for its length, and see `write_all` for the values.
+            unsafe {
+                rd::rd_kafka_produce_batch(
+                    self.topics[topic].0.as_ptr(),
+                    partition,
+                    0,
+                    self.run.as_mut_ptr(),
+                    self.run.len() as c_int,
+                );
+            }
+            // A full queue refuses all that follow too, so the order holds when they are sent again.
+            self.run.retain(|message| message.err != NO_ERROR);
+            if let Some(refused) = self.run.first() {
+                self.accepted(refused.err, deadline)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The array call takes no headers.
+    fn send_with_headers(&self, record: &Outgoing<'_>) -> RDKafkaRespErr {
+        let message = message(record);
+        // SAFETY: header names and values are copied, each argument has the type that its tag asks for, and
+        // librdkafka takes over `headers` only if it succeeds. See `write_all` for the value.
+        unsafe {
+            let headers = rd::rd_kafka_headers_new(record.headers.count());
+            for (name, value) in record.headers {
+                let (value, length) = pointer(value);
+                rd::rd_kafka_header_add(headers, name.as_ptr().cast(), name.len() as isize, value, length as isize);
+            }
+            #[rustfmt::skip]
+            let outcome = rd::rd_kafka_producev(
+                self.producer.client().native_ptr(),
+                Argument::RD_KAFKA_VTYPE_RKT, self.topics[record.topic].0.as_ptr(),
+                Argument::RD_KAFKA_VTYPE_PARTITION, record.partition,
+                Argument::RD_KAFKA_VTYPE_KEY, message.key, message.key_len,
+                Argument::RD_KAFKA_VTYPE_VALUE, message.payload, message.len,
+                Argument::RD_KAFKA_VTYPE_HEADERS, headers,
+                Argument::RD_KAFKA_VTYPE_END,
+            );
+            if outcome != NO_ERROR {
+                rd::rd_kafka_headers_destroy(headers);
+            }
+            outcome
+        }
+    }
+
+    /// `false` means that the queue was full and has been drained. Any other refusal must stop the commit, which
+    /// would otherwise succeed without the record.
+    fn accepted(&self, outcome: RDKafkaRespErr, deadline: Instant) -> Result<bool, Undelivered> {
+        match outcome.into() {
+            RDKafkaErrorCode::NoError => Ok(true),
+            RDKafkaErrorCode::QueueFull if Instant::now() < deadline => self.flush(deadline).map(|()| false),
+            refusal => {
+                self.check_reports()?;
+                Err((refusal, self.topics[self.run_target.0].1.clone()))
+            }
+        }
+    }
+
+    /// The crate's flush waits in steps of 100 ms. A failed record counts as in flight until its report is polled.
+    fn flush(&self, deadline: Instant) -> Result<(), Undelivered> {
+        loop {
+            // SAFETY: the client is alive.
+            let flushed =
+                unsafe { rd::rd_kafka_flush(self.producer.client().native_ptr(), FLUSH_SLICE_MS) } == NO_ERROR;
+            self.check_reports()?;
+            if flushed {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                return Err((RDKafkaErrorCode::MessageTimedOut, String::new()));
+            }
+        }
+    }
+
+    fn check_reports(&self) -> Result<(), Undelivered> {
+        self.producer.poll(Duration::ZERO);
+        self.producer.context().inbox().undelivered.take().map_or(Ok(()), Err)
+    }
+}
+
+fn pointer(bytes: Option<&[u8]>) -> (*mut c_void, usize) {
+    bytes.map_or((ptr::null_mut(), 0), |bytes| (bytes.as_ptr().cast_mut().cast(), bytes.len()))
+}
+
+#[inline]
+fn message(record: &Outgoing<'_>) -> rd_kafka_message_t {
+    let ((payload, len), (key, key_len)) = (pointer(record.value), pointer(record.key));
+    let (rkt, _private) = (ptr::null_mut(), ptr::null_mut());
+    rd_kafka_message_t {
+        err: NO_ERROR,
+        rkt,
+        partition: record.partition,
+        payload,
+        len,
+        key,
+        key_len,
+        offset: 0,
+        _private,
+    }
+}
+
+/// A record's opaque. The crate reads one from every delivery report, and those of [`BatchProducer`] are null.
+pub struct MaybeReceipt(pub Option<Arc<Receipt>>);
+
+impl IntoOpaque for MaybeReceipt {
+    fn into_ptr(self) -> *mut c_void {
+        self.0.map_or(ptr::null_mut(), IntoOpaque::into_ptr)
+    }
+
+    unsafe fn from_ptr(pointer: *mut c_void) -> Self {
+        // SAFETY: a pointer that is not null came from `into_ptr`.
+        Self((!pointer.is_null()).then(|| unsafe { Arc::from_ptr(pointer) }))
+    }
+}

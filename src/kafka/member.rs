@@ -1,0 +1,424 @@
+//! A member of a consumer group. Rebalances reach its owner as events, to be answered outside any callback.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use rdkafka::Offset;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerGroupMetadata, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use tracing::warn;
+
+use super::context::{Context, give_up};
+use super::ffi::{Message, RecordQueue, renew_token};
+use super::partition::{commit_list, list_at, list_of, offset_of};
+use super::{Connection, Partition, cluster};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// KIP-848 groups take these from the broker, and refuse them.
+const CLASSIC_DEFAULTS: [(&str, &str); 3] = [
+    ("session.timeout.ms", "10000"),
+    // A member learns of a rebalance from its next heartbeat.
+    ("heartbeat.interval.ms", "300"),
+    // Eager: one round, and no commit is refused because the generation moved on beneath it.
+    ("partition.assignment.strategy", "roundrobin"),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum GroupError {
+    /// A newer member has taken this one's `group.instance.id`.
+    #[error("another member has taken this instance id")]
+    Replaced,
+    /// Under KIP-848, an earlier member with this `group.instance.id` has not timed out yet.
+    #[error("an earlier member still holds this instance id")]
+    InstanceInUse,
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
+}
+
+pub enum Event {
+    /// Answer with [`Member::accept`].
+    Assigned(Vec<Partition>),
+    /// Answer with [`Member::release`].
+    Revoked(Vec<Partition>),
+}
+
+/// Where reading a partition goes on.
+#[derive(Clone, Debug)]
+pub struct Resume {
+    pub partition: Partition,
+    pub offset: i64,
+    /// The group's offset and its note. Below `offset`, it means that retention has removed unread records.
+    pub committed: Option<(i64, String)>,
+}
+
+impl Resume {
+    pub fn lost_offsets(&self) -> i64 {
+        self.committed.as_ref().map_or(0, |(committed, _)| self.offset - committed)
+    }
+}
+
+/// How much may be fetched ahead.
+#[derive(Clone, Copy)]
+pub struct Prefetch {
+    pub queue_bytes: usize,
+}
+
+impl Prefetch {
+    pub(super) fn properties(self) -> [(&'static str, String); 7] {
+        // A fetch is decompressed whole, so it is kept well below the queue's size.
+        let fetch_bytes = (self.queue_bytes / 8).clamp(16 << 10, 16 << 20);
+        [
+            ("queued.max.messages.kbytes", (self.queue_bytes >> 10).clamp(1, 1 << 20).to_string()),
+            // librdkafka keeps about 400 bytes beside each record.
+            ("queued.min.messages", (self.queue_bytes / 400).clamp(100, 1_000_000).to_string()),
+            ("fetch.max.bytes", fetch_bytes.to_string()),
+            ("max.partition.fetch.bytes", fetch_bytes.to_string()),
+            ("fetch.queue.backoff.ms", "2".to_owned()),
+            // A seek or a new partition waits for the fetch that is under way.
+            ("fetch.wait.max.ms", "200".to_owned()),
+            ("fetch.error.backoff.ms", "100".to_owned()),
+        ]
+    }
+}
+
+/// What every consumer here must have.
+pub const CONSUMER_FIXED: [(&str, &str); 5] = [
+    ("isolation.level", "read_committed"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "error"),
+    // For a consumer this is only a floor for `fetch.max.bytes`.
+    ("message.max.bytes", "16384"),
+];
+
+pub struct Member {
+    queue: RecordQueue,
+    consumer: Arc<BaseConsumer<Context>>,
+    group: String,
+    /// Partitions that have stopped on an offset out of range.
+    stopped: HashSet<Partition>,
+    /// A rebalance that its owner has been told of and has not answered.
+    unanswered: Option<(bool, Vec<Partition>)>,
+    /// Positions as they were just after partitions were moved. librdkafka resets them a moment later, and until
+    /// then they may lie ahead of what has been handled.
+    stale_positions: HashSet<(Partition, i64)>,
+    in_group: bool,
+    next_probe: Instant,
+}
+
+impl Member {
+    /// The calling thread is unparked when records or events arrive. With `instance`, the member is static.
+    pub fn join(
+        connection: &Connection,
+        group: &str,
+        instance: Option<&str>,
+        topics: &[&str],
+        prefetch: Prefetch,
+    ) -> anyhow::Result<Self> {
+        let prefetch = prefetch.properties();
+        let mut defaults: Vec<_> = prefetch.iter().map(|(name, value)| (*name, value.as_str())).collect();
+        // This is how soon new partitions are noticed.
+        defaults.push(("topic.metadata.refresh.interval.ms", "10000"));
+        if !connection.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
+            defaults.extend(CLASSIC_DEFAULTS);
+        }
+        let mut fixed = vec![("group.id", group)];
+        fixed.extend(CONSUMER_FIXED.into_iter().chain(instance.map(|instance| ("group.instance.id", instance))));
+        let mut consumer: BaseConsumer<Context> = connection.client(&defaults, &fixed)?;
+        let waiter = thread::current();
+        consumer.set_nonempty_callback(move || waiter.unpark());
+        consumer.subscribe(topics)?;
+        let consumer = Arc::new(consumer);
+        Ok(Self {
+            queue: RecordQueue::new(Arc::clone(&consumer)),
+            consumer,
+            group: group.to_owned(),
+            stopped: HashSet::new(),
+            unanswered: None,
+            stale_positions: HashSet::new(),
+            in_group: false,
+            next_probe: Instant::now(),
+        })
+    }
+
+    /// Must be called often. Gives nothing more until the last event has been answered.
+    pub fn poll(&mut self) -> Result<Option<Event>, GroupError> {
+        renew_token(self.consumer.client());
+        match self.consumer.poll(Duration::ZERO) {
+            Some(Ok(_)) => return Err(anyhow!("a record bypassed its queue; this is a bug in logtriage").into()),
+            Some(Err(error)) => self.judge(&error)?,
+            None => {}
+        }
+        if self.unanswered.is_some() {
+            return Ok(None);
+        }
+        self.unanswered = self.consumer.context().inbox().rebalances.pop_front();
+        Ok(self.unanswered.clone().map(
+            |(assigned, partitions)| if assigned { Event::Assigned(partitions) } else { Event::Revoked(partitions) },
+        ))
+    }
+
+    /// Passes over what librdkafka recovers from by itself; the context has logged that.
+    fn judge(&self, error: &KafkaError) -> Result<(), GroupError> {
+        let (code, reason) = match self.consumer.client().fatal_error() {
+            Some((Code::FencedInstanceId, _)) => return Err(GroupError::Replaced),
+            Some((Code::UnreleasedInstanceId, _)) => return Err(GroupError::InstanceInUse),
+            Some((_, reason)) => (Code::Fatal, self.consumer.context().secrets.hide_in(&reason)),
+            None => (error.rdkafka_error_code().unwrap_or(Code::Unknown), error.to_string()),
+        };
+        let remedy = match code {
+            Code::Fatal => "check -F and -X; group.protocol=consumer needs Kafka 4",
+            Code::GroupAuthorizationFailed => "grant this principal Read on the group",
+            Code::TopicAuthorizationFailed => "grant this principal Read on the group's topics",
+            Code::InvalidSessionTimeout => {
+                "set session.timeout.ms within the broker's group.min.session.timeout.ms and maximum"
+            }
+            Code::InconsistentGroupProtocol => {
+                "its other members use another assignor; give logtriage a group of its own"
+            }
+            _ => return Ok(()),
+        };
+        Err(anyhow!("cannot consume in the group `{}`: {reason}; {remedy}", self.group).into())
+    }
+
+    /// Hands up to `most` waiting records to `handle`, and tells how many messages there were.
+    #[inline]
+    pub fn take(&mut self, most: usize, mut handle: impl FnMut(&Message<'_>)) -> anyhow::Result<usize> {
+        let messages = self.queue.take(most);
+        let count = messages.len();
+        for message in messages {
+            match message.error() {
+                None => handle(&message),
+                Some(Code::AutoOffsetReset) => drop(self.stopped.insert(partition_of(&message))),
+                Some(code) => fetch_error(code, &message)?,
+            }
+        }
+        Ok(count)
+    }
+
+    /// Whether a partition needs [`Self::resume_points`] and [`Self::reposition`] before it gives records again.
+    pub fn has_stopped(&self) -> bool {
+        !self.stopped.is_empty()
+    }
+
+    /// The group's offsets, or else `start`, or else the earliest. `None` means: ask again.
+    pub fn resume_points(
+        &self,
+        partitions: &[Partition],
+        start: impl Fn(&Partition) -> Option<i64>,
+    ) -> anyhow::Result<Option<Vec<Resume>>> {
+        renew_token(self.consumer.client());
+        let ask = || {
+            let committed = cluster::committed(&self.consumer, partitions, REQUEST_TIMEOUT)?;
+            let doubtful = |(partition, committed): &(&Partition, &Option<_>)| {
+                committed.is_none() || self.stopped.contains(partition)
+            };
+            let doubtful: Vec<_> =
+                partitions.iter().zip(&committed).filter(doubtful).map(|(partition, _)| partition.clone()).collect();
+            let edge = |edge| cluster::edge(&self.consumer, &doubtful, edge, REQUEST_TIMEOUT);
+            let ranges = edge(Offset::Beginning)?.into_iter().zip(edge(Offset::End)?);
+            KafkaResult::Ok((
+                committed,
+                doubtful.iter().cloned().zip(ranges).collect::<std::collections::HashMap<_, _>>(),
+            ))
+        };
+        let (committed, ranges) = match ask() {
+            Ok(answers) => answers,
+            Err(error) => {
+                self.judge(&error)?;
+                warn!("waiting for the offsets of the group `{}`: {error}", self.group);
+                thread::sleep(Duration::from_millis(100));
+                return Ok(None);
+            }
+        };
+        let resume = |(partition, committed): (&Partition, Option<(i64, String)>)| {
+            let (first, end) = ranges.get(partition).copied().unwrap_or((0, i64::MAX));
+            let wanted = committed.as_ref().map(|(offset, _)| *offset).or_else(|| start(partition)).unwrap_or(first);
+            anyhow::ensure!(
+                wanted <= end,
+                "the group `{}` is at offset {wanted} of {partition}, which ends at {end}, so the topic was made anew or \
+                 lost data; reset the group's offsets with kafka-consumer-groups.sh",
+                self.group
+            );
+            Ok(Resume { partition: partition.clone(), offset: wanted.max(first), committed })
+        };
+        partitions.iter().zip(committed).map(resume).collect::<anyhow::Result<_>>().map(Some)
+    }
+
+    pub fn accept(&mut self, resumes: &[Resume]) -> anyhow::Result<()> {
+        (self.unanswered, self.in_group) = (None, true);
+        self.assign(resumes.iter().map(|resume| (&resume.partition, resume.offset)))
+    }
+
+    pub fn release(&mut self, partitions: &[Partition]) -> anyhow::Result<()> {
+        self.in_group = self.is_cooperative() && !self.assignment_lost();
+        self.unanswered = None;
+        self.unassign(partitions)
+    }
+
+    /// Moves partitions, and drops what was fetched ahead for them. If any has stopped, pass every assigned one.
+    ///
+    /// Call it for kept partitions after a cooperative rebalance too: librdkafka pauses them meanwhile, and skips
+    /// the prefetch of one that had not given a record yet.
+    pub fn reposition(&mut self, positions: &[(Partition, i64)]) -> anyhow::Result<()> {
+        let at = || positions.iter().map(|(partition, offset)| (partition, *offset));
+        let seek = || {
+            let sought = self.consumer.seek_partitions(
+                list_at(at().map(|(partition, offset)| (partition, Offset::Offset(offset)))),
+                REQUEST_TIMEOUT,
+            )?;
+            sought.elements().iter().try_for_each(|element| element.error())
+        };
+        // A stopped partition refuses a seek.
+        if positions.is_empty() || (self.stopped.is_empty() && seek().is_ok()) {
+            self.stale_positions = self.raw_positions().collect();
+            return Ok(());
+        }
+        if self.is_cooperative() {
+            self.unassign(&at().map(|(partition, _)| partition.clone()).collect::<Vec<_>>())?;
+        }
+        self.assign(at())
+    }
+
+    fn assign<'a>(&mut self, positions: impl Iterator<Item = (&'a Partition, i64)>) -> anyhow::Result<()> {
+        let list = list_at(positions.map(|(partition, offset)| {
+            self.queue.adopt(partition);
+            self.stopped.remove(partition);
+            (partition, Offset::Offset(offset))
+        }));
+        let assigned =
+            if self.is_cooperative() { self.consumer.incremental_assign(&list) } else { self.consumer.assign(&list) };
+        self.stale_positions = self.raw_positions().collect();
+        self.unless_fatal(assigned)
+    }
+
+    fn unassign(&mut self, partitions: &[Partition]) -> anyhow::Result<()> {
+        self.stopped.retain(|stopped| !partitions.contains(stopped));
+        let unassigned = if self.is_cooperative() {
+            self.consumer.incremental_unassign(&list_of(partitions))
+        } else {
+            self.consumer.unassign()
+        };
+        self.unless_fatal(unassigned)
+    }
+
+    /// After a fatal error every call fails, and the next poll has the better message.
+    fn unless_fatal(&self, outcome: KafkaResult<()>) -> anyhow::Result<()> {
+        match outcome {
+            Err(error) if self.consumer.client().fatal_error().is_none() => {
+                Err(anyhow!("cannot change the assignment: {error}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_cooperative(&self) -> bool {
+        matches!(self.consumer.rebalance_protocol(), RebalanceProtocol::Cooperative)
+    }
+
+    pub fn assignment_lost(&self) -> bool {
+        self.consumer.assignment_lost()
+    }
+
+    /// What lets the broker refuse a commit from an earlier generation. `None` once the partitions are lost.
+    pub fn proof_of_ownership(&self) -> Option<ConsumerGroupMetadata> {
+        // In this order: metadata that is taken after a loss is blank.
+        self.consumer.group_metadata().filter(|_| !self.assignment_lost())
+    }
+
+    /// Unlike the last record's offset, these move past transaction markers and aborted records.
+    pub fn positions(&mut self) -> Vec<(Partition, i64)> {
+        let (stale, fresh): (Vec<_>, _) =
+            self.raw_positions().partition(|position| self.stale_positions.contains(position));
+        self.stale_positions = stale.into_iter().collect();
+        fresh
+    }
+
+    fn raw_positions(&self) -> impl Iterator<Item = (Partition, i64)> + use<> {
+        let list = self.consumer.position().unwrap_or_default();
+        let positions: Vec<_> =
+            list.elements().iter().filter_map(|element| Some((Partition::of(element), offset_of(element)?))).collect();
+        positions.into_iter()
+    }
+
+    pub fn known_end(&self, partition: &Partition) -> Option<i64> {
+        self.queue.known_end(partition)
+    }
+
+    /// A commit outside any transaction. A failure is logged.
+    pub fn commit<'a>(&self, offsets: impl IntoIterator<Item = (&'a Partition, i64, &'a str)>, wait: bool) {
+        let list = commit_list(offsets);
+        if list.count() > 0
+            && let Err(error) = self.consumer.commit(&list, if wait { CommitMode::Sync } else { CommitMode::Async })
+        {
+            rdkafka::consumer::ConsumerContext::commit_callback(&**self.consumer.context(), Err(error), &list);
+        }
+    }
+
+    pub fn is_in_group(&self) -> bool {
+        self.in_group
+    }
+
+    /// In the group, with a broker in reach.
+    pub fn is_ready(&mut self, topic: &str) -> bool {
+        let mut down = self.consumer.context().inbox().all_brokers_down;
+        // librdkafka says when the last broker goes, but not when one is back.
+        if down && Instant::now() > self.next_probe {
+            down = self.consumer.fetch_metadata(Some(topic), Duration::from_millis(100)).is_err();
+            self.consumer.context().inbox().all_brokers_down = down;
+            self.next_probe = Instant::now() + Duration::from_secs(1);
+        }
+        self.in_group && !down
+    }
+}
+
+impl Drop for Member {
+    /// A static member leaves its group only if it unsubscribes first.
+    fn drop(&mut self) {
+        let mut inbox = self.consumer.context().inbox();
+        (inbox.closing, inbox.quiet) = (true, true);
+        let unanswered: Vec<_> = self.unanswered.take().into_iter().chain(inbox.rebalances.drain(..)).collect();
+        drop(inbox);
+        for (assigned, partitions) in unanswered {
+            give_up(&self.consumer, assigned, &list_of(&partitions));
+        }
+        self.consumer.unsubscribe();
+        let deadline = Instant::now() + LEAVE_TIMEOUT;
+        let holds_partitions = || self.consumer.assignment().is_ok_and(|assignment| assignment.count() > 0);
+        while Instant::now() < deadline && self.consumer.client().fatal_error().is_none() && holds_partitions() {
+            self.consumer.poll(Duration::from_millis(10));
+        }
+        // The request to leave goes out once the fetchers have stopped.
+        self.consumer.poll(Duration::from_millis(100));
+    }
+}
+
+pub fn partition_of(message: &Message<'_>) -> Partition {
+    Partition { topic: String::from_utf8_lossy(message.topic()).into_owned(), index: message.partition() }
+}
+
+/// An error that arrived among the records.
+pub fn fetch_error(code: Code, message: &Message<'_>) -> anyhow::Result<()> {
+    let (partition, reason) =
+        (partition_of(message), crate::terminal::excerpt(message.value().unwrap_or_default(), 300));
+    match code {
+        // librdkafka reports a denied read once, and then retries in silence.
+        Code::TopicAuthorizationFailed => {
+            Err(anyhow!("cannot read {partition}: {reason}; grant this principal Read on the topic"))
+        }
+        // librdkafka would skip these records.
+        Code::BadCompression | Code::BadMessage | Code::NotImplemented => Err(anyhow!(
+            "cannot decode {partition} at offset {}: {reason}; move the group past it with kafka-consumer-groups.sh",
+            message.offset()
+        )),
+        _ => {
+            warn!("cannot read {partition} for now: {reason}");
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The router's metrics.
+
+use std::time::Duration;
+
+use prometheus::local::LocalHistogram;
+use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
+
+use super::{DURATION_BUCKETS, DeadReason, LATENCY_BUCKETS, Registry, Tally};
+use crate::kafka::Partition;
+use crate::topology::Topology;
+
+#[derive(Clone, Copy)]
+pub enum TransactionOutcome {
+    Committed,
+    Aborted,
+    Fenced,
+}
+
+const OUTCOMES: [&str; 3] = ["committed", "aborted", "fenced"];
+
+#[derive(Clone)]
+pub struct RouterMetrics {
+    pub input_lost: IntCounter,
+    pub assigned_partitions: IntGauge,
+    records: IntCounterVec,
+    bytes: IntCounterVec,
+    latency: HistogramVec,
+    lag_records: IntGaugeVec,
+    lag_seconds: GaugeVec,
+    transactions: IntCounterVec,
+    transaction_duration: Histogram,
+    transaction_records: Histogram,
+    rebalances: IntCounterVec,
+    cases: IntCounterVec,
+    unknown_severity: IntCounter,
+    wrapped: IntCounter,
+    truncated: IntCounter,
+    dead: IntCounterVec,
+    rules: IntGaugeVec,
+    reloads: IntCounterVec,
+    last_reload: IntGauge,
+}
+
+impl RouterMetrics {
+    pub fn new(registry: &Registry) -> Self {
+        let (lane, partition) = (&["lane"], &["topic", "partition"]);
+        let metrics = Self {
+            input_lost: registry
+                .counter("input_lost_records_total", "Offsets that retention removed before they were routed."),
+            assigned_partitions: registry.gauge("assigned_partitions", "Input partitions that this replica routes."),
+            records: registry.counters("routed_records_total", "Records committed to a lane, or dropped by it.", lane),
+            bytes: registry.counters(
+                "routed_bytes_total",
+                "Bytes of values committed to a lane, before compression.",
+                lane,
+            ),
+            latency: registry.histograms(
+                "routing_latency_seconds",
+                "From a record's input timestamp to its commit.",
+                lane,
+                &LATENCY_BUCKETS,
+            ),
+            lag_records: registry.gauges("input_lag_records", "Input offsets that are not committed yet.", partition),
+            lag_seconds: registry.fractional_gauges(
+                "input_lag_seconds",
+                "Age of the oldest input that is not committed yet.",
+                partition,
+            ),
+            transactions: registry.counters_for("transactions_total", "Transactions by outcome.", "outcome", &OUTCOMES),
+            transaction_duration: registry.histogram(
+                "transaction_duration_seconds",
+                "How long transactions are open.",
+                &DURATION_BUCKETS,
+            ),
+            transaction_records: registry.histogram(
+                "transaction_records",
+                "Input records in a transaction.",
+                &[1.0, 10.0, 100.0, 1e3, 1e4, 1e5],
+            ),
+            rebalances: registry.counters_for(
+                "rebalances_total",
+                "Changes of the assignment.",
+                "kind",
+                &["assigned", "revoked", "lost"],
+            ),
+            cases: registry.counters(
+                "rule_matches_total",
+                "Records by the case of each rule that they matched.",
+                &["rule", "case"],
+            ),
+            unknown_severity: registry
+                .counter("unknown_severity_records_total", "Records in which no severity was found."),
+            wrapped: registry
+                .counter("wrapped_records_total", "Records that were not a JSON object, and were wrapped as raw."),
+            truncated: registry.counter("truncated_records_total", "Records that were cut to fit their lane."),
+            dead: registry.counters_for(
+                "dead_letters_total",
+                "Dead letters by reason.",
+                "reason",
+                &DeadReason::ALL.map(DeadReason::as_str),
+            ),
+            rules: registry.gauges("rules_info", "The hash of the rules in force.", &["hash"]),
+            reloads: registry.counters_for(
+                "rules_reloads_total",
+                "Attempts to reload the rules.",
+                "outcome",
+                &["applied", "refused"],
+            ),
+            last_reload: registry.gauge("rules_last_reload_successful", "0 while the topology file is refused."),
+        };
+        metrics.last_reload.set(1);
+        metrics
+    }
+
+    /// Announces the rules, and gives the series that depend on them. Cases count from zero under new rules.
+    pub fn for_rules(&self, topology: &Topology) -> RuleMetrics {
+        self.rules.reset();
+        self.rules.with_label_values(&[&topology.hash]).set(1);
+        self.cases.reset();
+        let lane = |name: &[&String]| {
+            (
+                self.records.with_label_values(name),
+                self.bytes.with_label_values(name),
+                self.latency.with_label_values(name).local(),
+            )
+        };
+        let cases = |rule: &crate::topology::Rule| {
+            (0..=rule.cases.len())
+                .map(|case| self.cases.with_label_values(&[&rule.name, &rule.outcome_label(case)]))
+                .collect()
+        };
+        RuleMetrics {
+            lanes: topology.lanes.iter().map(|each| lane(&[&each.name])).collect(),
+            cases: topology.rules.iter().map(cases).collect(),
+            dead: DeadReason::ALL.map(|reason| self.dead.with_label_values(&[reason.as_str()])),
+            all: self.clone(),
+        }
+    }
+
+    pub fn transaction_ended(&self, outcome: TransactionOutcome, took: Duration, records: u64) {
+        self.transactions.with_label_values(&[OUTCOMES[outcome as usize]]).inc();
+        self.transaction_duration.observe(took.as_secs_f64());
+        self.transaction_records.observe(records as f64);
+    }
+
+    pub fn rebalanced(&self, kind: &'static str) {
+        self.rebalances.with_label_values(&[kind]).inc();
+    }
+
+    pub fn reload_ended(&self, applied: bool) {
+        self.reloads.with_label_values(&[if applied { "applied" } else { "refused" }]).inc();
+        self.last_reload.set(applied.into());
+    }
+
+    pub fn set_lag(&self, partition: &Partition, records: i64, millis: i64) {
+        let labels = [&partition.topic, &partition.index.to_string()];
+        self.lag_records.with_label_values(&labels).set(records);
+        self.lag_seconds.with_label_values(&labels).set(millis as f64 / 1e3);
+    }
+
+    pub fn forget_lag(&self, partition: &Partition) {
+        let labels = [&partition.topic, &partition.index.to_string()];
+        // There is no series yet if the partition was revoked at once.
+        let _ = (self.lag_records.remove_label_values(&labels), self.lag_seconds.remove_label_values(&labels));
+    }
+}
+
+/// The series of one set of rules, looked up once.
+pub struct RuleMetrics {
+    lanes: Vec<(IntCounter, IntCounter, LocalHistogram)>,
+    cases: Vec<Vec<IntCounter>>,
+    dead: [IntCounter; 3],
+    all: RouterMetrics,
+}
+
+impl RuleMetrics {
+    pub fn publish(&self, tally: &Tally, now_ms: i64) {
+        for (lane, (records, bytes, latency)) in tally.lanes.iter().zip(&self.lanes) {
+            records.inc_by(lane.arrivals_ms.len() as u64);
+            bytes.inc_by(lane.bytes);
+            lane.arrivals_ms.iter().for_each(|arrival_ms| latency.observe((now_ms - arrival_ms).max(0) as f64 * 1e-3));
+            latency.flush();
+        }
+        let cases = tally.cases.iter().zip(&self.cases).flat_map(|(counts, counters)| counts.iter().zip(counters));
+        cases.chain(tally.dead.iter().zip(&self.dead)).for_each(|(count, counter)| counter.inc_by(*count));
+        self.all.unknown_severity.inc_by(tally.unknown_severity);
+        self.all.wrapped.inc_by(tally.wrapped);
+        self.all.truncated.inc_by(tally.truncated);
+    }
+}

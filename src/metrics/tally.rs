@@ -1,0 +1,73 @@
+//! Counts that are staged with a batch, and published only once it has committed.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeadReason {
+    Empty,
+    Binary,
+    /// The whole copy of a record that its lane got in part.
+    Truncated,
+}
+
+impl DeadReason {
+    pub const ALL: [Self; 3] = [Self::Empty, Self::Binary, Self::Truncated];
+
+    pub fn as_str(self) -> &'static str {
+        ["empty", "binary", "truncated"][self as usize]
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct LaneTally {
+    pub bytes: u64,
+    /// The Kafka timestamp of each record.
+    pub arrivals_ms: Vec<i64>,
+}
+
+/// Its lists grow to fit the topology.
+#[derive(Default)]
+pub struct Tally {
+    pub(super) lanes: Vec<LaneTally>,
+    /// By rule and outcome.
+    pub(super) cases: Vec<Vec<u64>>,
+    pub unknown_severity: u64,
+    pub wrapped: u64,
+    pub truncated: u64,
+    pub dead: [u64; 3],
+}
+
+impl Tally {
+    pub fn clear(&mut self) {
+        for lane in &mut self.lanes {
+            lane.bytes = 0;
+            lane.arrivals_ms.clear();
+        }
+        self.cases.iter_mut().for_each(|outcomes| outcomes.fill(0));
+        (self.unknown_severity, self.wrapped, self.truncated, self.dead) = (0, 0, 0, [0; 3]);
+    }
+
+    /// How many input records there are.
+    pub fn records(&self) -> u64 {
+        let routed: usize = self.lanes.iter().map(|lane| lane.arrivals_ms.len()).sum();
+        routed as u64 + self.dead[DeadReason::Empty as usize] + self.dead[DeadReason::Binary as usize]
+    }
+
+    /// Returns how many records the lane has now.
+    #[inline]
+    pub fn count_routed(&mut self, lane: usize, outcomes: &[usize], bytes: usize, arrival_ms: i64) -> u64 {
+        for (rule, &outcome) in outcomes.iter().enumerate() {
+            *grown_to(grown_to(&mut self.cases, rule), outcome) += 1;
+        }
+        let lane = grown_to(&mut self.lanes, lane);
+        lane.bytes += bytes as u64;
+        lane.arrivals_ms.push(arrival_ms);
+        lane.arrivals_ms.len() as u64
+    }
+}
+
+#[inline]
+fn grown_to<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= list.len() {
+        list.resize_with(index + 1, T::default);
+    }
+    &mut list[index]
+}

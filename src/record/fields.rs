@@ -1,0 +1,80 @@
+//! The values that one record gives to a topology's fields, as rules see them: trimmed and in lower case.
+
+use std::ops::Range;
+
+use super::plan::FieldPath;
+
+/// How a value is written back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notation {
+    String,
+    /// A number, `true` or `false`.
+    Literal,
+    /// An object, kept as it was written. It exists, and passes no other test.
+    Object,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FieldValue<'a> {
+    /// Always UTF-8.
+    pub text: &'a [u8],
+    pub notation: Notation,
+}
+
+/// Reused from record to record.
+#[derive(Debug, Default)]
+pub struct FieldValues {
+    text: Vec<u8>,
+    slots: Vec<Slot>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Slot {
+    /// The path's rank and the layer's depth. The first path wins, then the outermost layer.
+    precedence: (usize, usize),
+    values: Vec<(Range<usize>, Notation)>,
+}
+
+impl FieldValues {
+    pub(super) fn reset(&mut self, field_count: usize) {
+        self.text.clear();
+        self.slots.resize_with(field_count, Slot::default);
+        self.slots.iter_mut().for_each(|slot| slot.values.clear());
+    }
+
+    /// Offers a value. Values of equal precedence gather, as the elements of an array do.
+    #[inline]
+    pub(super) fn offer(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
+        let (slot, precedence) = (&mut self.slots[path.field], (path.rank, depth));
+        if slot.values.is_empty() || precedence < slot.precedence {
+            slot.values.clear();
+            slot.precedence = precedence;
+        }
+        if precedence == slot.precedence {
+            let start = self.text.len();
+            match notation {
+                Notation::Object => self.text.extend_from_slice(String::from_utf8_lossy(text).as_bytes()),
+                Notation::String | Notation::Literal => normalise(text, &mut self.text),
+            }
+            slot.values.push((start..self.text.len(), notation));
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, field: usize) -> impl ExactSizeIterator<Item = FieldValue<'_>> + Clone {
+        let values = self.slots[field].values.iter();
+        values.map(|(range, notation)| FieldValue { text: &self.text[range.clone()], notation: *notation })
+    }
+}
+
+/// Appends `text` in the form in which all text is compared.
+#[inline]
+pub fn normalise(text: &[u8], out: &mut Vec<u8>) {
+    if text.is_ascii() {
+        out.extend(text.trim_ascii().iter().map(u8::to_ascii_lowercase));
+    } else {
+        for character in String::from_utf8_lossy(text).trim().chars().flat_map(char::to_lowercase) {
+            out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+    }
+}

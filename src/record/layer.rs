@@ -1,0 +1,299 @@
+//! Walks the layers of a record: the record itself, and what shippers' wrappers hold inside it.
+
+use std::mem;
+
+use super::fields::Notation;
+use super::json::{self, Key, RawStr, Scan, Scanner};
+use super::keys::{Node, NodeId, ROOT};
+use super::plan::{Landmark, LevelKey, ReadingPlan, Roles};
+use super::reader::{FoundTime, Level, Member, Reading, Scratch, SeveritySource};
+use super::severity::{Scale, Severity};
+use super::{salvage, text_line, time};
+
+pub const MAX_WRAPPER_DEPTH: usize = 2;
+
+/// One reading of one record.
+pub struct Pass<'r> {
+    pub plan: &'r ReadingPlan,
+    pub reading: &'r mut Reading,
+    scratch: &'r mut Scratch,
+    /// Set while the records of a batch are compared, when only their severity may be taken.
+    pub probing: bool,
+}
+
+/// What one object holds that can be judged only once all of its members have been seen.
+#[derive(Default)]
+pub struct Layer<'a> {
+    pub depth: usize,
+    landmarks: [bool; 3],
+    /// Readings that count only beside their landmark.
+    pending: [Level; 3],
+    /// Wrappers that hold plain text, read if no member gives a level.
+    lines: [Option<RawStr<'a>>; 3],
+}
+
+/// A string or a literal, and the key that it stands under.
+#[derive(Clone, Copy)]
+pub struct Scalar<'a> {
+    pub key: &'a [u8],
+    pub text: RawStr<'a>,
+    pub notation: Notation,
+}
+
+impl Layer<'_> {
+    #[inline]
+    pub fn new(depth: usize) -> Self {
+        Self { depth, ..Self::default() }
+    }
+}
+
+impl<'r> Pass<'r> {
+    #[inline]
+    pub fn new(plan: &'r ReadingPlan, reading: &'r mut Reading, scratch: &'r mut Scratch) -> Self {
+        Self { plan, reading, scratch, probing: false }
+    }
+
+    /// Reads trimmed text of any form as one layer, and tells whether it is exactly one JSON object.
+    #[inline]
+    pub fn document(&mut self, text: &[u8], depth: usize) -> bool {
+        if text.starts_with(b"{") {
+            return self.object_layer(text, depth);
+        }
+        if !self.array_of_records(text, depth) {
+            self.line(text, depth);
+            if self.reading.severity() == Severity::Unknown {
+                self.salvage(text, Layer::new(depth));
+            }
+        }
+        false
+    }
+
+    pub fn object_layer(&mut self, text: &[u8], depth: usize) -> bool {
+        let mut layer = Layer::new(depth);
+        let mut scanner = Scanner::new(text);
+        let mut understood = 0;
+        let root = self.plan.keys.node(ROOT);
+        let scanned = scanner.members(
+            #[inline(always)]
+            |scanner, key| {
+                match self.child(root, key.name) {
+                    None => scanner.skip()?,
+                    Some(node) => self.top_level_member(scanner, key, node, &mut layer)?,
+                }
+                understood = scanner.position();
+                Ok(())
+            },
+        );
+        let valid = scanned.and_then(|()| scanner.finish()).is_ok();
+        if valid {
+            self.close(&layer);
+        } else {
+            self.salvage(&text[understood..], layer);
+        }
+        valid
+    }
+
+    #[inline(always)]
+    pub fn child(&mut self, node: &Node<Roles>, key: RawStr<'_>) -> Option<NodeId> {
+        node.child(key.decode(&mut self.scratch.key))
+    }
+
+    #[inline]
+    fn top_level_member<'a>(
+        &mut self,
+        scanner: &mut Scanner<'a>,
+        key: Key<'a>,
+        node: NodeId,
+        layer: &mut Layer<'a>,
+    ) -> Scan {
+        scanner.peek()?;
+        let start = scanner.position();
+        self.value(scanner, key.name.bytes, node, layer)?;
+        let members = &self.plan.keys.node(node).data.members;
+        if !members.is_empty() && layer.depth == 0 {
+            let name = key.name.decode(&mut self.scratch.key);
+            if let Some(&(_, id)) = members.iter().find(|(exact, _)| **exact == *name) {
+                self.reading.members.push(Member { id, key_start: key.start, value: start..scanner.position() });
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn value<'a>(&mut self, scanner: &mut Scanner<'a>, key: &'a [u8], node: NodeId, layer: &mut Layer<'a>) -> Scan {
+        let (text, notation) = match scanner.peek()? {
+            b'"' => (scanner.string()?, Notation::String),
+            b'{' => return self.object(scanner, node, layer),
+            b'[' => return self.array(scanner, key, node, layer),
+            b'n' => return scanner.skip(),
+            _ => (RawStr::plain(scanner.literal()?), Notation::Literal),
+        };
+        self.scalar(Scalar { key, text, notation }, node, layer);
+        Ok(())
+    }
+
+    fn array<'a>(&mut self, scanner: &mut Scanner<'a>, key: &'a [u8], node: NodeId, layer: &mut Layer<'a>) -> Scan {
+        if self.plan.keys.node(node).data.otlp_envelope && !self.probing {
+            return self.otlp_envelope(scanner, layer.depth);
+        }
+        scanner.elements(|scanner| self.value(scanner, key, node, layer))
+    }
+
+    fn object<'a>(&mut self, scanner: &mut Scanner<'a>, node: NodeId, layer: &mut Layer<'a>) -> Scan {
+        let node = self.plan.keys.node(node);
+        let start = scanner.position();
+        if node.is_leaf() {
+            scanner.skip()?;
+        } else {
+            scanner.members(|scanner, key| match self.child(node, key.name) {
+                None => scanner.skip(),
+                Some(child) => self.value(scanner, key.name.bytes, child, layer),
+            })?;
+        }
+        if let Some(landmark) = node.data.landmark {
+            layer.landmarks[landmark as usize] = true;
+        }
+        let opened = node.data.wrapper && layer.depth < MAX_WRAPPER_DEPTH;
+        if opened {
+            self.object_layer(scanner.since(start), layer.depth + 1);
+        }
+        self.offer_to_fields(&node.data, scanner.since(start), Notation::Object, layer.depth, opened);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn scalar<'a>(&mut self, scalar: Scalar<'a>, node: NodeId, layer: &mut Layer<'a>) {
+        let roles = &self.plan.keys.node(node).data;
+        if let Some(landmark) = roles.landmark {
+            layer.landmarks[landmark as usize] = true;
+        }
+        let opened = roles.wrapper && layer.depth < MAX_WRAPPER_DEPTH && starts_like_object(scalar.text.bytes);
+        if roles.wrapper
+            && !opened
+            && let Some(free) = layer.lines.iter_mut().find(|line| line.is_none())
+        {
+            *free = Some(scalar.text);
+        }
+        if opened || roles.level.is_some() || roles.time.is_some() || roles.nanos || !roles.fields.is_empty() {
+            self.with_decoded(
+                scalar.text,
+                layer.depth,
+                #[inline(always)]
+                |pass, text| {
+                    if let Some(key) = roles.level {
+                        pass.level(key, scalar.key, text, node, layer);
+                    }
+                    if roles.time.is_some() || roles.nanos {
+                        pass.time(roles, text, layer.depth);
+                    }
+                    if opened {
+                        pass.object_layer(text.trim_ascii(), layer.depth + 1);
+                    }
+                    pass.offer_to_fields(roles, text, scalar.notation, layer.depth, opened);
+                },
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn with_decoded(&mut self, text: RawStr<'_>, depth: usize, read: impl FnOnce(&mut Self, &[u8])) {
+        let mut buffer = if text.escaped { mem::take(&mut self.scratch.strings[depth]) } else { Vec::new() };
+        read(self, text.decode(&mut buffer));
+        if text.escaped {
+            self.scratch.strings[depth] = buffer;
+        }
+    }
+
+    /// A wrapper that was opened gives way to a member of the same name inside it.
+    #[inline]
+    fn offer_to_fields(&mut self, roles: &Roles, text: &[u8], notation: Notation, depth: usize, opened: bool) {
+        if !self.probing {
+            let depth = if opened { usize::MAX - depth } else { depth };
+            for &path in &roles.fields {
+                self.reading.fields.offer(path, depth, text, notation);
+            }
+        }
+    }
+
+    #[inline]
+    fn level(&mut self, key: LevelKey, key_name: &[u8], text: &[u8], path: NodeId, layer: &mut Layer<'_>) {
+        let found = |severity| Level { severity, source: SeveritySource::Member { path, depth: layer.depth } };
+        let levels = &mut self.reading.levels;
+        let number = || json::parse_number(text.trim_ascii());
+        match key {
+            LevelKey::Status => levels.status.raise(found(Severity::from_word(text.trim_ascii()))),
+            LevelKey::Mongo => layer.pending[Landmark::Mongo as usize].raise(found(Severity::from_label(text))),
+            LevelKey::Journald if key_name != b"PRIORITY" => {}
+            LevelKey::Journald if let Some(number) = number() => levels.member.raise(found(Scale::Syslog.read(number))),
+            LevelKey::Scaled(scale) if let Some(number) = number() => levels.member.raise(found(scale.read(number))),
+            LevelKey::Level if let Some(number) = number() => {
+                layer.pending[Landmark::Gelf as usize].raise(found(Scale::Syslog.read(number)));
+                layer.pending[Landmark::Pino as usize].raise(found(Scale::Pino.read(number)));
+            }
+            _ => levels.member.raise(found(Severity::from_label(text))),
+        }
+    }
+
+    /// The innermost layer has the application's own time; within a layer, the best key wins.
+    fn time(&mut self, roles: &Roles, text: &[u8], depth: usize) {
+        if self.probing {
+            return;
+        }
+        let best = &mut self.reading.time;
+        if let Some(rank) = roles.time {
+            if best.is_none_or(|best| depth > best.depth || (depth == best.depth && rank < best.rank))
+                && let Some(time) = time::parse(text, self.plan.zone)
+            {
+                *best = Some(FoundTime { time, nanos: 0, depth, rank });
+            }
+        } else if let Some(best) = best
+            && best.time.timestamp_subsec_nanos() == 0
+            && let Some(nanos @ 0.0..1e9) = json::parse_number(text)
+        {
+            best.nanos = nanos as i64;
+        }
+    }
+
+    #[inline]
+    pub fn close(&mut self, layer: &Layer<'_>) {
+        for (seen, level) in layer.landmarks.iter().zip(&layer.pending) {
+            if *seen {
+                self.reading.levels.member.raise(*level);
+            }
+        }
+        if self.reading.levels.member.severity == Severity::Unknown {
+            for &line in layer.lines.iter().flatten() {
+                self.with_decoded(line, layer.depth, |pass, text| pass.line(text, layer.depth));
+            }
+        }
+    }
+
+    fn line(&mut self, text: &[u8], depth: usize) {
+        let line = text_line::read(text);
+        self.reading.levels.text.raise(Level { severity: line.severity, source: SeveritySource::TextLine });
+        if let Some(json) = line.json.filter(|_| depth < MAX_WRAPPER_DEPTH) {
+            self.object_layer(json.trim_ascii(), depth + 1);
+            // The prefix is a layer of its own, so the more severe of the two wins.
+            let levels = &mut self.reading.levels;
+            if levels.member.severity != Severity::Unknown {
+                levels.member.raise(levels.text);
+            }
+        }
+    }
+
+    #[cold]
+    fn salvage<'a>(&mut self, text: &'a [u8], mut layer: Layer<'a>) {
+        for (key, value) in salvage::pairs(text) {
+            if let Some(node) = self.plan.keys.node(ROOT).child(key) {
+                let scalar = Scalar { key, text: RawStr::plain(value), notation: Notation::String };
+                self.scalar(scalar, node, &mut layer);
+            }
+        }
+        self.close(&layer);
+    }
+}
+
+#[inline]
+fn starts_like_object(text: &[u8]) -> bool {
+    text.trim_ascii_start().starts_with(b"{")
+}

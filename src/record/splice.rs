@@ -1,0 +1,237 @@
+//! Writes a record out as one JSON object: its own bytes, with annotations spliced in.
+
+use std::ops::Range;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::json;
+use super::payload::Payload;
+use super::plan::MemberId;
+use super::reader::{Member, Reading};
+use super::trailer::{self, Trailer};
+
+pub const ORIGINAL_SUFFIX: &str = "_original";
+
+/// Members that logtriage writes itself, which no annotation may take.
+pub const RESERVED_MEMBERS: [&str; 4] = [trailer::NAME, "raw", "raw_base64", "truncated"];
+
+/// A truncated record keeps the annotations whose values are no longer than this.
+const SHORT_VALUE_BYTES: usize = 128;
+
+/// Supplies the value of each annotation.
+pub trait Values {
+    fn write(&self, annotation: usize, out: &mut Vec<u8>);
+}
+
+#[derive(Debug)]
+struct Name {
+    /// `,"name":`
+    opening: Vec<u8>,
+    /// `,"name_original":`
+    original_opening: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Edit {
+    Keep,
+    Remove,
+    /// Put this part of `replacements` in place of the member's value.
+    Replace(Range<usize>),
+}
+
+/// Holds buffers that are reused from record to record.
+#[derive(Debug, Default)]
+pub struct Splicer {
+    names: Vec<Name>,
+    /// One for each of the reading's members.
+    edits: Vec<Edit>,
+    replacements: Vec<u8>,
+    /// The members to append, each with a comma before it.
+    tail: Vec<u8>,
+}
+
+impl Splicer {
+    pub fn new<'a>(annotations: impl IntoIterator<Item = &'a str>) -> Self {
+        let opening = |name: &str| {
+            let mut opening = b",".to_vec();
+            json::write_string(&mut opening, name);
+            opening.push(b':');
+            opening
+        };
+        let name =
+            |name| Name { opening: opening(name), original_opening: opening(&format!("{name}{ORIGINAL_SUFFIX}")) };
+        Self { names: annotations.into_iter().map(name).collect(), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn write(
+        &mut self,
+        payload: Payload<'_>,
+        reading: &Reading,
+        values: &impl Values,
+        trailer: Option<&Trailer<'_>>,
+        out: &mut Vec<u8>,
+    ) {
+        self.plan(payload.bytes(), &reading.members, values);
+        if let Some(trailer) = trailer {
+            trailer.write(&mut self.tail);
+        }
+        match payload {
+            Payload::Object(object) => self.write_edited(object, &reading.members, out),
+            Payload::Text(_) | Payload::NotUtf8(_) => open_raw(payload, out),
+        }
+        let skip_comma = usize::from(out.last() == Some(&b'{') && !self.tail.is_empty());
+        out.extend_from_slice(&self.tail[skip_comma..]);
+        out.push(b'}');
+    }
+
+    /// Writes `{"raw": first part, "truncated": true, …}` in at most `max_bytes`, if the trailer alone fits in that.
+    pub fn write_truncated(
+        &mut self,
+        payload: Payload<'_>,
+        values: &impl Values,
+        trailer: Option<&Trailer<'_>>,
+        max_bytes: usize,
+        out: &mut Vec<u8>,
+    ) {
+        self.tail.clear();
+        for (annotation, name) in self.names.iter().enumerate() {
+            let start = self.tail.len();
+            self.tail.extend_from_slice(&name.opening);
+            values.write(annotation, &mut self.tail);
+            if self.tail.len() - start > name.opening.len() + SHORT_VALUE_BYTES || self.tail.len() > max_bytes / 4 {
+                self.tail.truncate(start);
+            }
+        }
+        if let Some(trailer) = trailer {
+            trailer.write(&mut self.tail);
+        }
+        write_truncated(payload.bytes(), &self.tail, max_bytes, out);
+    }
+
+    /// Decides what becomes of each member that is in the way, and gathers the new ones in `tail`.
+    #[inline]
+    fn plan(&mut self, object: &[u8], members: &[Member], values: &impl Values) {
+        self.tail.clear();
+        self.replacements.clear();
+        self.edits.clear();
+        let edit = |member: &Member| if member.id == MemberId::Trailer { Edit::Remove } else { Edit::Keep };
+        self.edits.extend(members.iter().map(edit));
+
+        for annotation in 0..self.names.len() {
+            let is_namesake = |member: &Member| member.id == MemberId::Annotation(annotation);
+            let Some(first) = members.iter().position(is_namesake) else {
+                self.tail.extend_from_slice(&self.names[annotation].opening);
+                values.write(annotation, &mut self.tail);
+                continue;
+            };
+            let start = self.replacements.len();
+            values.write(annotation, &mut self.replacements);
+            let unchanged = object[members[first].value.clone()] == self.replacements[start..];
+            if !unchanged || members[first + 1..].iter().any(is_namesake) {
+                self.displace(annotation, object, members, start);
+                self.edits[first] = Edit::Replace(start..self.replacements.len());
+            }
+        }
+    }
+
+    /// Removes the annotation's namesakes, and keeps the values that differ under `<name>_original`. Where there are
+    /// several, or that member exists already, it holds them all as an array.
+    fn displace(&mut self, annotation: usize, object: &[u8], members: &[Member], value_start: usize) {
+        let new_value = &self.replacements[value_start..];
+        let differs = |member: &Member| {
+            member.id == MemberId::Annotation(annotation)
+                && !same_but_for_case(&object[member.value.clone()], new_value)
+        };
+        let any_differs = members.iter().any(differs);
+        let is_moved =
+            |member: &Member| differs(member) || (any_differs && member.id == MemberId::Original(annotation));
+        for (member, edit) in members.iter().zip(&mut self.edits) {
+            if member.id == MemberId::Annotation(annotation) || is_moved(member) {
+                *edit = Edit::Remove;
+            }
+        }
+        if !any_differs {
+            return;
+        }
+        let several = members.iter().filter(|member| is_moved(member)).nth(1).is_some();
+        self.tail.extend_from_slice(&self.names[annotation].original_opening);
+        self.tail.extend(several.then_some(b'['));
+        for member in members.iter().filter(|member| is_moved(member)) {
+            self.tail.extend_from_slice(&object[member.value.clone()]);
+            self.tail.push(b',');
+        }
+        self.tail.pop();
+        self.tail.extend(several.then_some(b']'));
+    }
+
+    /// Copies the object up to the end of its last remaining member.
+    #[inline]
+    fn write_edited(&self, object: &[u8], members: &[Member], out: &mut Vec<u8>) {
+        let mut copied = 0;
+        for (member, edit) in members.iter().zip(&self.edits) {
+            match edit {
+                Edit::Keep => {}
+                Edit::Replace(value) => {
+                    out.extend_from_slice(&object[copied..member.value.start]);
+                    out.extend_from_slice(&self.replacements[value.clone()]);
+                    copied = member.value.end;
+                }
+                Edit::Remove => {
+                    out.extend_from_slice(&object[copied..member.key_start]);
+                    let rest = object[member.value.end..].trim_ascii_start();
+                    copied = object.len() - rest.strip_prefix(b",").unwrap_or(rest).len();
+                }
+            }
+        }
+        out.extend_from_slice(&object[copied..object.len() - 1]);
+        while out.pop_if(|last| *last == b',' || last.is_ascii_whitespace()).is_some() {}
+    }
+}
+
+fn same_but_for_case(left: &[u8], right: &[u8]) -> bool {
+    fn lower(text: &[u8]) -> impl Iterator<Item = char> {
+        text.utf8_chunks().flat_map(|chunk| chunk.valid().chars()).flat_map(char::to_lowercase)
+    }
+    if left.is_ascii() { left.eq_ignore_ascii_case(right) } else { lower(left).eq(lower(right)) }
+}
+
+/// Writes `{"raw":"…"` and leaves the object open.
+pub fn open_raw(payload: Payload<'_>, out: &mut Vec<u8>) {
+    if let Payload::Text(text) = payload {
+        out.extend_from_slice(b"{\"raw\":");
+        json::write_string(out, text);
+    } else {
+        out.extend_from_slice(b"{\"raw_base64\":");
+        json::write_string(out, &BASE64_STANDARD.encode(payload.bytes()));
+    }
+}
+
+/// Writes `{"raw": first part, "truncated": true`, then `tail` and a closing brace, in at most `max_bytes`.
+pub fn write_truncated(value: &[u8], tail: &[u8], max_bytes: usize, out: &mut Vec<u8>) {
+    const MARK: &[u8] = b",\"truncated\":true";
+    let room = max_bytes.saturating_sub(br#"{"raw_base64":""}"#.len() + MARK.len() + tail.len());
+    let first_part = match Payload::other_than_object(value) {
+        Payload::Text(text) => Payload::Text(prefix_within(text, room)),
+        _ => Payload::NotUtf8(&value[..value.len().min(room / 4 * 3)]),
+    };
+    open_raw(first_part, out);
+    out.extend_from_slice(MARK);
+    out.extend_from_slice(tail);
+    out.push(b'}');
+}
+
+/// The longest prefix that takes at most `room` bytes once it is escaped.
+fn prefix_within(text: &str, room: usize) -> &str {
+    let mut used = 0;
+    let overflow = text.bytes().position(|byte| {
+        used += match byte {
+            b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+            ..b' ' => 6,
+            _ => 1,
+        };
+        used > room
+    });
+    &text[..overflow.map_or(text.len(), |end| text.floor_char_boundary(end))]
+}

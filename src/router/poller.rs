@@ -1,0 +1,288 @@
+//! The polling thread's loop: serve the group, fill a batch, hand it to the writer.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use tracing::{error, info};
+
+use super::Router;
+use super::assignment::{Assignment, Progress};
+use super::batch::Batch;
+use super::pace::Input;
+use super::sorter::{Arrival, Now, Sorter};
+use super::start::Starts;
+use super::writer::{Job, Writer};
+use crate::kafka::{Event, GroupError, Member, Partition, Resume, Transaction};
+use crate::metrics::RuleMetrics;
+use crate::record::HeaderBuf;
+use crate::record::trailer::Source;
+
+const RECORDS_PER_TURN: usize = 256;
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+const CHORE_PERIOD: Duration = Duration::from_secs(1);
+/// More unread records than this in a partition are a backlog.
+const BACKLOG_RECORDS: i64 = 1_000;
+const MIN_BATCH_WEIGHT: usize = 64 << 10;
+
+pub struct Poller<'r> {
+    router: &'r Router,
+    starts: Starts,
+    writer: Writer,
+    sorter: Sorter,
+    rule_metrics: RuleMetrics,
+    assignment: Assignment,
+    filling: Batch,
+    /// `None` while the writer has it.
+    spare: Option<Batch>,
+    /// Halved by a failure, so that a slow cluster gets batches that it can take in time.
+    full_weight: usize,
+    /// Set when what was read can no longer be committed. Nothing is read until the rewind.
+    must_rewind: bool,
+    headers: HeaderBuf,
+    last_record: Instant,
+    next_chores: Instant,
+}
+
+impl<'r> Poller<'r> {
+    pub fn new(router: &'r Router, writer: Writer, starts: Starts) -> Self {
+        let batch = || Batch::new(router.topics.outputs.len());
+        Self {
+            sorter: Sorter::new(Arc::clone(&router.topology), writer.first_limits.record_bytes.clone()),
+            rule_metrics: router.metrics.for_rules(&router.topology),
+            assignment: Assignment::default(),
+            filling: batch(),
+            spare: Some(batch()),
+            full_weight: Self::max_weight(router),
+            must_rewind: false,
+            headers: HeaderBuf::default(),
+            last_record: Instant::now(),
+            next_chores: Instant::now(),
+            router,
+            starts,
+            writer,
+        }
+    }
+
+    fn max_weight(router: &Router) -> usize {
+        router.memory_bytes / 5
+    }
+
+    pub fn run(&mut self, member: &mut Member) -> Result<(), GroupError> {
+        while !self.router.status.is_stopping() {
+            self.turn(member)?;
+        }
+        self.router.status.set_ready(false);
+        Ok(self.commit_all(member)?)
+    }
+
+    fn turn(&mut self, member: &mut Member) -> Result<(), GroupError> {
+        self.collect_report()?;
+        // An event must be answered before anything more is read or sealed.
+        if let Some(event) = member.poll()? {
+            return Ok(self.rebalance(event, member)?);
+        }
+        self.must_rewind |= member.has_stopped();
+        if self.must_rewind && !self.writer.is_busy() {
+            return Ok(self.rewind(member)?);
+        }
+        let now = Now::read();
+        self.router.status.beat();
+        let is_full = self.filling.weight() >= self.full_weight;
+        let taken = if is_full || self.must_rewind { 0 } else { self.take_records(member, now)? };
+        if now.steady >= self.next_chores {
+            self.do_chores(member, now)?;
+        }
+
+        let mut wake_at = now.steady + LONGEST_SLEEP;
+        if !self.writer.is_busy() && !self.must_rewind {
+            let seal_at = if is_full { Some(now.steady) } else { self.filling.pace.seal_at(self.input(member, taken)) };
+            match seal_at {
+                Some(time) if time <= now.steady => return Ok(self.seal(member)?),
+                Some(time) => wake_at = wake_at.min(time),
+                None => {}
+            }
+        }
+        if taken == 0 {
+            thread::park_timeout(wake_at - now.steady);
+        }
+        Ok(())
+    }
+
+    fn take_records(&mut self, member: &mut Member, now: Now) -> anyhow::Result<usize> {
+        let now_ms = now.wall.timestamp_millis();
+        let taken = member.take(RECORDS_PER_TURN, |message| {
+            let Some(progress) = self.assignment.find(message.topic(), message.partition()) else { return };
+            let timestamp_ms = message.timestamp_ms().unwrap_or(now_ms);
+            if progress.advance(message.offset(), timestamp_ms) {
+                message.copy_headers(&mut self.headers);
+                let Partition { topic, index } = &progress.partition;
+                let source = Source { topic, partition: *index, offset: message.offset() };
+                let arrival = Arrival {
+                    source,
+                    key: message.key(),
+                    value: message.value(),
+                    headers: self.headers.view(),
+                    timestamp_ms,
+                };
+                self.sorter.sort(&arrival, now, &mut self.filling);
+            }
+        })?;
+        if taken > 0 {
+            self.last_record = now.steady;
+        }
+        Ok(taken)
+    }
+
+    fn input(&self, member: &Member, taken: usize) -> Input {
+        let unread = |progress: &Progress| Some(progress.unread(member.known_end(&progress.partition)?));
+        if taken == RECORDS_PER_TURN {
+            Input::Flowing
+        } else if self.assignment.last_found().and_then(unread).is_some_and(|unread| unread > BACKLOG_RECORDS) {
+            Input::Backlog(self.last_record)
+        } else {
+            Input::CaughtUp
+        }
+    }
+
+    /// The writer must be free.
+    fn seal(&mut self, member: &Member) -> anyhow::Result<()> {
+        if !self.assignment.has_unsealed() {
+            self.filling.clear();
+            return Ok(());
+        }
+        let Some(ownership) = member.proof_of_ownership() else {
+            self.must_rewind = true;
+            return Ok(());
+        };
+        let transaction = Transaction::new(self.assignment.seal(), ownership);
+        let batch = mem::replace(&mut self.filling, self.spare.take().unwrap_or_default());
+        self.writer.submit(Job { batch, transaction })
+    }
+
+    fn collect_report(&mut self) -> anyhow::Result<()> {
+        let Some(mut report) = self.writer.report()? else { return Ok(()) };
+        if report.committed {
+            self.assignment.mark_committed();
+            self.rule_metrics.publish(&report.batch.tally, Now::read().wall.timestamp_millis());
+            self.full_weight = (self.full_weight + self.full_weight / 4).min(Self::max_weight(self.router));
+        } else {
+            // The batch that is filling follows records that did not commit, so it must not commit either.
+            self.must_rewind = true;
+            self.full_weight = (self.full_weight / 2).max(MIN_BATCH_WEIGHT);
+        }
+        if let Some(limits) = report.limits {
+            self.sorter.limits = limits.record_bytes;
+        }
+        report.batch.clear();
+        self.spare = Some(report.batch);
+        Ok(())
+    }
+
+    /// Commits whatever has been read, if that is still possible, and waits for the outcome.
+    fn commit_all(&mut self, member: &Member) -> anyhow::Result<()> {
+        self.await_writer()?;
+        if !self.must_rewind && self.filling.tally.records() > 0 {
+            self.seal(member)?;
+        }
+        self.await_writer()
+    }
+
+    fn await_writer(&mut self) -> anyhow::Result<()> {
+        loop {
+            self.collect_report()?;
+            if !self.writer.is_busy() {
+                return Ok(());
+            }
+            self.router.status.beat();
+            thread::park_timeout(LONGEST_SLEEP);
+        }
+    }
+
+    fn rebalance(&mut self, event: Event, member: &mut Member) -> anyhow::Result<()> {
+        self.commit_all(member)?;
+        let kept = match event {
+            Event::Revoked(partitions) => {
+                self.router.metrics.rebalanced(if member.assignment_lost() { "lost" } else { "revoked" });
+                self.assignment.remove(&partitions);
+                partitions.iter().for_each(|partition| self.router.metrics.forget_lag(partition));
+                member.release(&partitions)?;
+                self.assignment.next_offsets()
+            }
+            Event::Assigned(partitions) => {
+                self.router.metrics.rebalanced("assigned");
+                let kept = self.assignment.next_offsets();
+                let Some(resumes) = self.resume(member, &partitions)? else { return Ok(()) };
+                member.accept(&resumes)?;
+                info!("routing {} partitions", kept.len() + resumes.len());
+                kept
+            }
+        };
+        member.reposition(&kept)?;
+        self.next_chores = Instant::now();
+        Ok(())
+    }
+
+    /// Discards what was read, and reads again from the group's offsets: after an unknown outcome, only they know.
+    fn rewind(&mut self, member: &mut Member) -> anyhow::Result<()> {
+        self.filling.clear();
+        let partitions: Vec<_> = self.assignment.iter_mut().map(|progress| progress.partition.clone()).collect();
+        if self.resume(member, &partitions)?.is_some() {
+            member.reposition(&self.assignment.next_offsets())?;
+            self.must_rewind = false;
+            self.next_chores = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Finds where the partitions go on, and starts their progress there. `None` means that the router is stopping.
+    fn resume(&mut self, member: &Member, partitions: &[Partition]) -> anyhow::Result<Option<Vec<Resume>>> {
+        while !self.router.status.is_stopping() {
+            self.router.status.beat();
+            let Some(resumes) = member.resume_points(partitions, |partition| self.starts.offset(partition))? else {
+                self.router.status.set_ready(false);
+                continue;
+            };
+            for resume in resumes.iter().filter(|resume| resume.lost_offsets() > 0) {
+                let lost = resume.lost_offsets();
+                error!(
+                    "retention removed {lost} offsets of {} before they were routed; going on from {}",
+                    resume.partition, resume.offset
+                );
+                self.router.metrics.input_lost.inc_by(lost as u64);
+            }
+            self.assignment.resume(&resumes, Now::read().wall.timestamp_millis());
+            return Ok(Some(resumes));
+        }
+        Ok(None)
+    }
+
+    fn do_chores(&mut self, member: &mut Member, now: Now) -> anyhow::Result<()> {
+        self.next_chores = now.steady + CHORE_PERIOD;
+        if !self.must_rewind {
+            self.assignment.catch_up(&member.positions());
+            if self.filling.tally.records() == 0 && self.assignment.has_unsealed() {
+                self.filling.pace.due_by(now.steady);
+            }
+        }
+        let metrics = &self.router.metrics;
+        metrics.assigned_partitions.set(self.assignment.iter_mut().len() as i64);
+        for progress in self.assignment.iter_mut() {
+            let lag = progress.lag(member.known_end(&progress.partition), now.wall.timestamp_millis());
+            metrics.set_lag(&progress.partition, lag.records, lag.millis);
+        }
+        self.router.status.set_ready(member.is_ready(&self.sorter.topology().input.topics[0]));
+        self.reload(member)
+    }
+
+    fn reload(&mut self, member: &Member) -> anyhow::Result<()> {
+        if let Some(topology) = self.router.reloads.take() {
+            // No transaction holds the work of two sets of rules.
+            self.commit_all(member)?;
+            self.rule_metrics = self.router.metrics.for_rules(&topology);
+            info!("the rules {} are in force", topology.hash);
+            self.sorter = Sorter::new(topology, mem::take(&mut self.sorter.limits));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! Watches the topology file, and hands the router new rules once they have passed every check.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::ensure;
+use tracing::{error, info};
+
+use crate::metrics::RouterMetrics;
+use crate::rules::run_examples;
+use crate::topology::{Topology, read_text};
+
+/// Rules that wait to be put in force.
+#[derive(Clone, Default)]
+pub struct Reloads(Arc<Mutex<Option<Arc<Topology>>>>);
+
+impl Reloads {
+    pub(super) fn take(&self) -> Option<Arc<Topology>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    fn offer(&self, topology: Arc<Topology>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(topology);
+    }
+}
+
+/// The file is opened by its path each time and compared by content, so a swapped symlink is noticed too.
+pub struct RulesFile {
+    path: PathBuf,
+    first: Arc<Topology>,
+    /// The text, or why there is none: as last judged, and as last seen.
+    judged: Result<String, String>,
+    seen: Result<String, String>,
+    reloads: Reloads,
+    metrics: RouterMetrics,
+}
+
+impl RulesFile {
+    pub fn new(path: PathBuf, first: Arc<Topology>, reloads: Reloads, metrics: RouterMetrics) -> Self {
+        let text = Ok(first.source.text.clone());
+        Self { path, first, judged: text.clone(), seen: text, reloads, metrics }
+    }
+
+    /// Unless `forced`, a change counts once it has been seen twice: half a file can be a valid topology.
+    pub fn look(&mut self, forced: bool) {
+        let text = read_text(&self.path).map_err(|error| error.to_string());
+        let settled = std::mem::replace(&mut self.seen, text.clone()) == text;
+        if !forced && (!settled || text == self.judged) {
+            return;
+        }
+        let checked = text.clone().map_err(anyhow::Error::msg).and_then(|text| self.check(&text));
+        self.metrics.reload_ended(checked.is_ok());
+        match checked {
+            Ok(topology) => {
+                info!("{} has passed its checks", self.path.display());
+                self.reloads.offer(topology);
+            }
+            Err(cause) => error!("the rules were not reloaded, and the old ones stay in force:\n{cause}"),
+        }
+        self.judged = text;
+    }
+
+    fn check(&self, text: &str) -> anyhow::Result<Arc<Topology>> {
+        let new = Arc::new(Topology::parse(&self.path.display().to_string(), text)?);
+        run_examples(&new)?;
+        let lanes = |topology: &Topology| -> Vec<_> {
+            topology.lanes.iter().map(|lane| (lane.name.clone(), lane.topic.clone())).collect()
+        };
+        ensure!(new.input == self.first.input, "`input` has changed, which takes a restart");
+        ensure!(new.dead_letter == self.first.dead_letter, "`dead_letter` has changed, which takes a restart");
+        ensure!(lanes(&new) == lanes(&self.first), "the lanes' names or topics have changed, which takes a restart");
+        Ok(new)
+    }
+}

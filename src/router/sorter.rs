@@ -1,0 +1,146 @@
+//! Puts each input record into the batch: in its lane, as a dead letter, or, if it is too large, both.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use chrono::{DateTime, Utc};
+
+use super::batch::{Batch, Envelope};
+use crate::metrics::DeadReason;
+use crate::record::trailer::Source;
+use crate::record::{HeaderBuf, Headers, Record, Severity, Unroutable};
+use crate::rules::Classifier;
+use crate::topology::{self, Topology};
+
+pub const SOURCE_HEADER: &str = "logtriage-source";
+pub const REASON_HEADER: &str = "logtriage-reason";
+/// On a dead letter that its topic could not take whole. It gives the value's full size.
+pub const CUT_HEADER: &str = "logtriage-cut-from";
+
+/// One input record.
+pub struct Arrival<'a> {
+    pub source: Source<'a>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+    pub timestamp_ms: i64,
+}
+
+/// Both clocks, read once for many records.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub steady: Instant,
+    pub wall: DateTime<Utc>,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        Self { steady: Instant::now(), wall: Utc::now() }
+    }
+}
+
+pub struct Sorter {
+    classifier: Classifier,
+    needs_timestamp: bool,
+    /// For each lane, its place among the output topics; `None` if it drops.
+    lane_outputs: Vec<Option<usize>>,
+    /// For each output, the most that a record may take. The last is the dead letters'.
+    pub limits: Vec<usize>,
+    dead_headers: HeaderBuf,
+}
+
+impl Sorter {
+    pub fn new(topology: Arc<Topology>, limits: Vec<usize>) -> Self {
+        let mut outputs = 0..;
+        Self {
+            lane_outputs: topology.lanes.iter().map(|lane| lane.topic.as_ref().and_then(|_| outputs.next())).collect(),
+            needs_timestamp: topology.annotate.values().any(|name| name.needs_age()),
+            classifier: Classifier::new(topology),
+            limits,
+            dead_headers: HeaderBuf::default(),
+        }
+    }
+
+    pub fn topology(&self) -> &Arc<Topology> {
+        self.classifier.topology()
+    }
+
+    #[inline]
+    pub fn sort(&mut self, arrival: &Arrival<'_>, now: Now, batch: &mut Batch) {
+        let timestamp = if self.needs_timestamp { DateTime::from_timestamp_millis(arrival.timestamp_ms) } else { None };
+        let record = Record { value: arrival.value, headers: arrival.headers, timestamp };
+        let mut decision = match self.classifier.classify(&record, now.wall) {
+            Ok(decision) => decision,
+            Err(Unroutable::Empty) => return self.dead_letter(arrival, DeadReason::Empty, now, batch),
+            Err(Unroutable::Binary) => return self.dead_letter(arrival, DeadReason::Binary, now, batch),
+        };
+        let (verdict, topology) = (decision.facts.verdict, decision.facts.topology);
+        let envelope =
+            Envelope { key: arrival.key, headers: arrival.headers, input_partition: arrival.source.partition };
+        let mut truncated = false;
+        let bytes = self.lane_outputs[verdict.lane].and_then(|output| {
+            let limit = self.limits[output];
+            batch.push(output, &envelope, limit, |out| decision.write_for_lane(arrival.source, out)).or_else(|| {
+                truncated = true;
+                let envelope = within(envelope, limit / 2);
+                let room = limit - envelope.size();
+                batch.push(output, &envelope, usize::MAX, |out| decision.write_truncated(arrival.source, room, out))
+            })
+        });
+
+        let held = batch.tally.count_routed(verdict.lane, &verdict.outcomes, bytes.unwrap_or(0), arrival.timestamp_ms);
+        batch.pace.record_added(topology.lanes[verdict.lane].batch, held, now.steady);
+        batch.tally.unknown_severity += u64::from(verdict.severity == Severity::Unknown);
+        batch.tally.wrapped += u64::from(decision.is_wrapped());
+        if truncated {
+            batch.tally.truncated += 1;
+            self.dead_letter(arrival, DeadReason::Truncated, now, batch);
+        }
+    }
+
+    /// The copy of a truncated record is written whole or not at all. Any other dead letter is cut to fit.
+    #[cold]
+    fn dead_letter(&mut self, arrival: &Arrival<'_>, reason: DeadReason, now: Now, batch: &mut Batch) {
+        let output = self.limits.len() - 1;
+        let (limit, value) = (self.limits[output], arrival.value.unwrap_or_default());
+        let source = arrival.source.to_string();
+        let mark = |headers: &mut HeaderBuf| {
+            headers.push(SOURCE_HEADER.as_bytes(), Some(source.as_bytes()));
+            headers.push(REASON_HEADER.as_bytes(), Some(reason.as_str().as_bytes()));
+        };
+        self.dead_headers.clear();
+        for (name, value) in arrival.headers {
+            if ![SOURCE_HEADER, REASON_HEADER, CUT_HEADER].iter().any(|own| own.as_bytes() == name) {
+                self.dead_headers.push(name, value);
+            }
+        }
+        mark(&mut self.dead_headers);
+        let whole =
+            Envelope { key: arrival.key, headers: self.dead_headers.view(), input_partition: arrival.source.partition };
+        if batch.push(output, &whole, limit, |out| out.extend_from_slice(value)).is_none() {
+            if reason == DeadReason::Truncated {
+                return;
+            }
+            self.dead_headers.clear();
+            mark(&mut self.dead_headers);
+            self.dead_headers.push(CUT_HEADER.as_bytes(), Some(value.len().to_string().as_bytes()));
+            let key = arrival.key.filter(|key| key.len() <= limit / 4);
+            let cut = Envelope { key, headers: self.dead_headers.view(), input_partition: arrival.source.partition };
+            let room = limit.saturating_sub(cut.size()).min(value.len());
+            batch.push(output, &cut, usize::MAX, |out| out.extend_from_slice(&value[..room]));
+        }
+        if arrival.value.is_none() {
+            batch.make_last_null(output);
+        }
+        batch.tally.dead[reason as usize] += 1;
+        batch.pace.due_by(now.steady + topology::Batch::default().period);
+    }
+}
+
+/// Leaves off the headers, and then the key, if they would crowd out the record.
+fn within(envelope: Envelope<'_>, room: usize) -> Envelope<'_> {
+    if envelope.size() <= room {
+        return envelope;
+    }
+    Envelope { headers: Headers::default(), key: envelope.key.filter(|key| key.len() <= room), ..envelope }
+}

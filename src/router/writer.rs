@@ -1,0 +1,204 @@
+//! The thread that commits sealed batches, and that gets a working producer back after a failure.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail};
+use tracing::{info, warn};
+
+use super::batch::Batch;
+use super::limits::Limits;
+use super::topics::{START_PATIENCE, cannot_start};
+use super::{Router, twin_message};
+use crate::kafka::{Cluster, Connection, Failure, TopicInfo, Transaction, TransactionalProducer};
+use crate::metrics::{RouterMetrics, TransactionOutcome};
+use crate::service::Status;
+
+const RESTART_PATIENCE: Duration = Duration::from_secs(5);
+/// A pause fences a producer once. This many times in a row, each soon after the start, means that it has a twin.
+const MAX_QUICK_FENCES: usize = 5;
+const QUICK_FENCE: Duration = Duration::from_secs(3);
+
+pub struct Job {
+    pub batch: Batch,
+    pub transaction: Transaction,
+}
+
+/// When one arrives, the transaction is settled for good, one way or the other.
+pub struct Report {
+    /// For reuse.
+    pub batch: Batch,
+    /// If false, it is not known to have committed, and only the group's offsets can tell.
+    pub committed: bool,
+    /// Set if a refusal has changed them.
+    pub limits: Option<Limits>,
+}
+
+/// The poller's end of the writer.
+pub struct Writer {
+    jobs: Sender<Job>,
+    reports: Receiver<anyhow::Result<Report>>,
+    busy: bool,
+    pub first_limits: Limits,
+}
+
+impl Writer {
+    /// Returns once earlier producers with this id are fenced. The calling thread is unparked for each report.
+    pub fn start(router: &Router, transactional_id: &str) -> anyhow::Result<Self> {
+        let mut worker = Worker {
+            connection: router.connection.clone(),
+            group: router.topology.input.group.clone(),
+            instance: router.instance.clone(),
+            transactional_id: transactional_id.to_owned(),
+            limits: Limits::new(&router.topics.outputs),
+            outputs: router.topics.outputs.clone(),
+            metrics: router.metrics.clone(),
+            status: Arc::clone(&router.status),
+            producer: None,
+            producer_started: Instant::now(),
+            quick_fences: 0,
+            turn: fastrand::usize(..1 << 20),
+        };
+        worker.start_producer(START_PATIENCE).map_err(|failure| anyhow!(cannot_start(&failure)))?;
+        let first_limits = worker.limits.clone();
+        let ((jobs, job_queue), (report_queue, reports)) = (mpsc::channel(), mpsc::channel());
+        let poller = thread::current();
+        thread::Builder::new().name("writer".to_owned()).spawn(move || {
+            while let Some(job) = worker.next_job(&job_queue) {
+                // The poller has gone only if the process is ending.
+                let _ = report_queue.send(worker.commit(job));
+                poller.unpark();
+            }
+        })?;
+        Ok(Self { jobs, reports, busy: false, first_limits })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    pub fn submit(&mut self, job: Job) -> anyhow::Result<()> {
+        self.busy = true;
+        self.jobs.send(job).map_err(|_| anyhow!("the writer has stopped"))
+    }
+
+    pub fn report(&mut self) -> anyhow::Result<Option<Report>> {
+        let report = match self.reports.try_recv() {
+            Err(mpsc::TryRecvError::Empty) => return Ok(None),
+            Err(mpsc::TryRecvError::Disconnected) => bail!("the writer has stopped"),
+            Ok(report) => report?,
+        };
+        self.busy = false;
+        Ok(Some(report))
+    }
+}
+
+struct Worker {
+    connection: Connection,
+    group: String,
+    instance: String,
+    transactional_id: String,
+    outputs: Vec<TopicInfo>,
+    limits: Limits,
+    metrics: RouterMetrics,
+    status: Arc<Status>,
+    producer: Option<TransactionalProducer>,
+    producer_started: Instant,
+    quick_fences: usize,
+    /// Picks the partition for keyless records.
+    turn: usize,
+}
+
+impl Worker {
+    fn next_job(&self, jobs: &Receiver<Job>) -> Option<Job> {
+        loop {
+            match jobs.recv_timeout(Duration::from_secs(1)) {
+                Err(RecvTimeoutError::Timeout) => self.producer.iter().for_each(TransactionalProducer::serve_events),
+                job => return job.ok(),
+            }
+        }
+    }
+
+    fn commit(&mut self, Job { batch, transaction }: Job) -> anyhow::Result<Report> {
+        let producer = self.producer.take().ok_or_else(|| anyhow!("the writer has no producer"))?;
+        let partitions: Vec<_> = self.outputs.iter().map(|topic| topic.partitions).collect();
+        let began = Instant::now();
+        self.turn += 1;
+        let (producer, result) = producer.commit(&transaction, batch.outgoing(&partitions, self.turn));
+        self.producer = producer;
+        let outcome = match &result {
+            Ok(()) => TransactionOutcome::Committed,
+            Err(Failure::Fenced) => TransactionOutcome::Fenced,
+            Err(_) => TransactionOutcome::Aborted,
+        };
+        self.metrics.transaction_ended(outcome, began.elapsed(), batch.tally.records());
+
+        let limits_before = self.limits.clone();
+        if let Err(failure) = &result {
+            self.respond(failure, &batch)?;
+        }
+        self.restore_producer()?;
+        let limits = (self.limits != limits_before).then(|| self.limits.clone());
+        Ok(Report { batch, committed: result.is_ok(), limits })
+    }
+
+    fn respond(&mut self, failure: &Failure, batch: &Batch) -> anyhow::Result<()> {
+        match failure {
+            Failure::Fatal(message) => bail!("{message}"),
+            Failure::Transient(_) => {}
+            Failure::Fenced => {
+                self.quick_fences =
+                    if self.producer_started.elapsed() < QUICK_FENCE { self.quick_fences + 1 } else { 0 };
+                anyhow::ensure!(self.quick_fences < MAX_QUICK_FENCES, twin_message(&self.instance));
+            }
+            Failure::TooLarge { topic } => self.learn_limit(topic, batch)?,
+        }
+        warn!("a transaction did not commit, so its records will be read again: {failure}");
+        Ok(())
+    }
+
+    fn learn_limit(&mut self, topic: &str, batch: &Batch) -> anyhow::Result<()> {
+        let Some(output) = self.outputs.iter().position(|output| output.name == topic) else { return Ok(()) };
+        let described = Cluster::reach(&self.connection, &self.group).and_then(|cluster| cluster.topics(&[topic]));
+        let stated = described.ok().and_then(|topics| topics.first()?.max_message_bytes);
+        anyhow::ensure!(
+            self.limits.learn(batch.refused_by(output), stated),
+            "the topic `{topic}` refuses even the smallest records; raise its max.message.bytes"
+        );
+        Ok(())
+    }
+
+    /// Waits for the brokers for as long as it takes.
+    fn restore_producer(&mut self) -> anyhow::Result<()> {
+        let mut waited = false;
+        while self.producer.is_none() {
+            match self.start_producer(RESTART_PATIENCE) {
+                Ok(()) => {}
+                Err(Failure::Fatal(message)) => bail!(message),
+                Err(failure) if self.status.is_stopping() => bail!("stopped without a last commit: {failure}"),
+                Err(failure) => {
+                    warn!("waiting for Kafka: {failure}");
+                    waited = true;
+                    self.status.set_stalled(true);
+                    thread::sleep(Duration::from_millis(100));
+                }
+            }
+        }
+        if waited {
+            self.status.set_stalled(false);
+            info!("Kafka is back");
+        }
+        Ok(())
+    }
+
+    fn start_producer(&mut self, patience: Duration) -> Result<(), Failure> {
+        let topics = self.outputs.iter().map(|topic| topic.name.as_str());
+        let sizes = (self.limits.batch_bytes, self.limits.largest_record_bytes());
+        self.producer =
+            Some(TransactionalProducer::start(&self.connection, &self.transactional_id, topics, sizes, patience)?);
+        self.producer_started = Instant::now();
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! What was decided about one record, and the value of each name that a topology can annotate it with.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+
+use super::classifier::{Clock, time_text};
+use super::program::{Program, Verdict, tidy};
+use crate::record::splice::{Splicer, Values};
+use crate::record::trailer::{Source, Trailer};
+use crate::record::{FieldValue, Notation, Payload, Reader, Severity, json};
+use crate::topology::{Name, Topology};
+
+/// The lane and score of one record. It borrows the record and its [`Classifier`](super::Classifier).
+#[derive(Debug)]
+pub struct Decision<'a> {
+    pub(crate) facts: Facts<'a>,
+    pub(crate) payload: Payload<'a>,
+    pub(super) splicer: &'a mut Splicer,
+}
+
+impl<'a> Decision<'a> {
+    /// The lane's name.
+    pub fn lane(&self) -> &'a str {
+        &self.facts.topology.lanes[self.facts.verdict.lane].name
+    }
+
+    /// The lane's topic, or `None` if the lane drops its records.
+    pub fn topic(&self) -> Option<&'a str> {
+        self.facts.topology.lanes[self.facts.verdict.lane].topic.as_deref()
+    }
+
+    /// The severity that the rules saw.
+    pub fn severity(&self) -> Severity {
+        self.facts.verdict.severity
+    }
+
+    /// The score before aging.
+    pub fn score(&self) -> f64 {
+        self.facts.verdict.score
+    }
+
+    /// Appends the record with its annotations, as one valid JSON object.
+    pub fn write(&mut self, out: &mut Vec<u8>) {
+        self.splicer.write(self.payload, self.facts.reader.reading(), &self.facts, None, out);
+    }
+
+    /// Appends the record as its lane gets it.
+    #[inline]
+    pub(crate) fn write_for_lane(&mut self, source: Source<'_>, out: &mut Vec<u8>) {
+        let trailer = Trailer { source, score: self.score() };
+        self.splicer.write(self.payload, self.facts.reader.reading(), &self.facts, Some(&trailer), out);
+    }
+
+    pub(crate) fn write_truncated(&mut self, source: Source<'_>, max_bytes: usize, out: &mut Vec<u8>) {
+        let trailer = Trailer { source, score: self.score() };
+        self.splicer.write_truncated(self.payload, &self.facts, Some(&trailer), max_bytes, out);
+    }
+
+    /// Whether the record is written as `raw` or `raw_base64`.
+    pub(crate) fn is_wrapped(&self) -> bool {
+        !matches!(self.payload, Payload::Object(_))
+    }
+}
+
+#[derive(Debug)]
+pub struct Facts<'a> {
+    pub topology: &'a Topology,
+    pub(super) program: &'a Program,
+    pub reader: &'a Reader,
+    pub verdict: &'a Verdict,
+    pub(super) clock: &'a Clock,
+    /// The record's own time, or else its Kafka timestamp.
+    pub time: Option<DateTime<Utc>>,
+}
+
+impl Facts<'_> {
+    /// A record from the future, or with no time at all, has age 0.
+    pub fn age(&self) -> Duration {
+        self.time.and_then(|time| (self.clock.now - time).to_std().ok()).unwrap_or_default()
+    }
+
+    fn age_boost(&self) -> f64 {
+        self.topology.aging.boost(self.age())
+    }
+
+    /// The score after each rule.
+    pub fn running_scores(&self) -> impl Iterator<Item = f64> {
+        self.program.steps.iter().zip(&self.verdict.outcomes).scan(0.0, |score, (step, &outcome)| {
+            *score = step.apply(*score, outcome);
+            Some(*score)
+        })
+    }
+
+    pub fn has_field(&self, field: usize) -> bool {
+        self.reader.reading().fields.get(field).len() > 0
+    }
+
+    /// The value as an annotation would have it. An object that `serde_json` cannot hold is given as text.
+    pub fn value(&self, name: Name) -> serde_json::Value {
+        let mut text = Vec::new();
+        self.write_value(name, &mut text);
+        serde_json::from_slice(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text).into())
+    }
+
+    #[inline]
+    fn write_value(&self, name: Name, out: &mut Vec<u8>) {
+        match name {
+            Name::Severity => write_plain(out, self.verdict.severity.as_str()),
+            Name::Score => json::write_number(out, self.verdict.score),
+            Name::Lane => write_plain(out, &self.topology.lanes[self.verdict.lane].name),
+            Name::Field(field) => self.write_field(field, out),
+            Name::Rule(rule) => {
+                out.extend_from_slice(self.topology.rules[rule].value(self.verdict.outcomes[rule]).json.as_bytes());
+            }
+            Name::RulesHash => write_plain(out, &self.topology.hash),
+            Name::Now => match &self.clock.text {
+                Some(text) => write_plain(out, text),
+                None => write_plain(out, &time_text(self.clock.now)),
+            },
+            Name::AgeSeconds => json::write_integer(out, self.age().as_secs() as i64),
+            Name::AgeBoost => json::write_number(out, self.age_boost()),
+            Name::AgeEscalated => out.extend_from_slice(if self.age_boost() > 0.0 { b"true" } else { b"false" }),
+            Name::AgedScore => json::write_number(out, tidy(self.verdict.score + self.age_boost())),
+        }
+    }
+
+    fn write_field(&self, field: usize, out: &mut Vec<u8>) {
+        let values = self.reader.reading().fields.get(field);
+        match (values.len(), &self.topology.fields[field].default) {
+            (0, None) => out.extend_from_slice(b"null"),
+            (0, Some(default)) if default.notation == Notation::Literal => {
+                out.extend_from_slice(default.json.as_bytes())
+            }
+            (0, Some(default)) => write_field_value(out, default.as_value()),
+            (1, _) => values.for_each(|value| write_field_value(out, value)),
+            _ => {
+                for (index, value) in values.enumerate() {
+                    out.push(if index == 0 { b'[' } else { b',' });
+                    write_field_value(out, value);
+                }
+                out.push(b']');
+            }
+        }
+    }
+}
+
+impl Values for Facts<'_> {
+    #[inline]
+    fn write(&self, annotation: usize, out: &mut Vec<u8>) {
+        self.write_value(self.topology.annotate[annotation], out);
+    }
+}
+
+fn write_field_value(out: &mut Vec<u8>, value: FieldValue<'_>) {
+    match value.notation {
+        Notation::String => json::write_string(out, &String::from_utf8_lossy(value.text)),
+        Notation::Literal | Notation::Object => out.extend_from_slice(value.text),
+    }
+}
+
+/// Writes a string that is known to need no escapes.
+#[inline]
+fn write_plain(out: &mut Vec<u8>, text: &str) {
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+}

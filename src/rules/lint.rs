@@ -1,0 +1,165 @@
+//! Finds what is legal and probably wrong: a case or lane that can never match, and a fatal record that can miss the
+//! top lane.
+//!
+//! It follows every severity through every outcome of every rule. A test of a field may go either way, unless it
+//! contradicts itself or an earlier row covers it, so "never" is never said wrongly.
+
+use std::collections::BTreeSet;
+
+use super::program::{Check, Program, Row, Table, Verdict};
+use crate::record::Severity;
+use crate::topology::{Bound, Condition, Predicate, Problem, Problems, Test, Topology};
+
+/// The search gives up, and says nothing more, when a table would take more steps than this.
+const MAX_STEPS: usize = 4_000_000;
+
+pub fn warnings(topology: &Topology) -> Problems {
+    let mut search = Search { found: Vec::new() };
+    search.run(topology, &Program::new(topology));
+    Problems::warnings(&topology.source, search.found)
+}
+
+struct Search {
+    found: Vec<Problem>,
+}
+
+impl Search {
+    fn run(&mut self, topology: &Topology, program: &Program) -> Option<()> {
+        let mut states: Vec<_> = Severity::ALL.map(|severity| Verdict { severity, ..Verdict::default() }).into();
+        let conditions = topology.severity.cases.iter().map(|case| &case.condition);
+        self.cases(&program.severity_cases, conditions, &states)?;
+
+        let tables = || program.steps.iter().map(|step| &step.table).chain([&program.lanes]);
+        let checks = tables().flat_map(|table| &table.rows).flat_map(|row| &row.checks);
+        let named: BTreeSet<_> =
+            checks.filter_map(|check| if let Check::Rule { rule, .. } = check { Some(*rule) } else { None }).collect();
+        for (index, (step, rule)) in program.steps.iter().zip(&topology.rules).enumerate() {
+            let branches = self.cases(&step.table, rule.cases.iter().map(|case| &case.condition), &states)?;
+            // States that differ only in an outcome that nothing reads are one state.
+            let key = |&(state, outcome): &(&Verdict, usize)| {
+                let outcomes = [&state.outcomes[..], &[if named.contains(&index) { outcome } else { 0 }]].concat();
+                (state.severity, step.apply(state.score, outcome).to_bits(), outcomes)
+            };
+            let state = |(severity, score, outcomes)| Verdict {
+                severity,
+                score: f64::from_bits(score),
+                outcomes,
+                ..Verdict::default()
+            };
+            states = branches.iter().map(key).collect::<BTreeSet<_>>().into_iter().map(state).collect();
+        }
+        self.lanes(topology, &branches(&program.lanes, &states)?);
+        Some(())
+    }
+
+    fn cases<'s, 'c>(
+        &mut self,
+        table: &Table,
+        conditions: impl Iterator<Item = &'c Condition>,
+        states: &'s [Verdict],
+    ) -> Option<Vec<(&'s Verdict, usize)>> {
+        let branches = branches(table, states)?;
+        let reached: BTreeSet<_> = branches.iter().map(|&(_, outcome)| outcome).collect();
+        for (_, condition) in conditions.enumerate().filter(|(outcome, _)| !reached.contains(outcome)) {
+            let problem = Problem::new(&condition.span, "this case can never match");
+            self.found.push(problem.help("no record can pass its tests, or the cases above it take all that do"));
+        }
+        Some(branches)
+    }
+
+    fn lanes(&mut self, topology: &Topology, branches: &[(&Verdict, usize)]) {
+        let reached: BTreeSet<_> = branches.iter().map(|&(_, lane)| lane).collect();
+        for (_, lane) in topology.lanes.iter().enumerate().filter(|(index, _)| !reached.contains(index)) {
+            let problem = Problem::new(&lane.span, format!("no record can reach the lane `{}`", lane.name));
+            self.found.push(problem.help("no record can pass its tests, or the lanes above it take all that do"));
+        }
+        let top = topology.lanes.iter().position(|lane| !lane.drop).unwrap_or_default();
+        let missing = branches.iter().filter(|(state, lane)| state.severity == Severity::Fatal && *lane != top);
+        if let Some((state, lane)) = missing.max_by_key(|(_, lane)| (topology.lanes[*lane].drop, *lane)) {
+            let (top, other) = (&topology.lanes[top], &topology.lanes[*lane]);
+            let message = format!("a fatal record can miss the lane `{}`", top.name);
+            let remedy = if other.drop {
+                "add `severity: { not: fatal }` to that lane's `if`, or put it lower"
+            } else {
+                "add `{ severity: fatal }` to this lane's `if`, as an alternative"
+            };
+            let help = format!("with a score of {} it can go to `{}`; {remedy}", state.score, other.name);
+            self.found.push(Problem::new(&top.span, message).help(help));
+        }
+    }
+}
+
+/// Each outcome that each state can have.
+fn branches<'s>(table: &Table, states: &'s [Verdict]) -> Option<Vec<(&'s Verdict, usize)>> {
+    let depth = states.first().map_or(0, |state| state.outcomes.len()) + 1;
+    if (table.rows.len() + 1) * (states.len() * depth).max(table.rows.len()) > MAX_STEPS {
+        return None;
+    }
+    let covered_by: Vec<Vec<_>> = (0..table.rows.len())
+        .map(|row| (0..row).filter(|&above| covers(&table.rows[above], &table.rows[row])).collect())
+        .collect();
+    let mut branches = Vec::new();
+    'states: for state in states {
+        let open =
+            |row: &Row| row.checks.iter().all(|check| check.settled_by(state).unwrap_or_else(|| can_pass(check)));
+        for (row, covered_by) in table.rows.iter().zip(&covered_by) {
+            if open(row) && !covered_by.iter().any(|&above| open(&table.rows[above])) {
+                branches.push((state, row.outcome));
+                if row.checks.iter().all(|check| check.settled_by(state).is_some()) {
+                    continue 'states;
+                }
+            }
+        }
+        branches.push((state, table.otherwise));
+    }
+    Some(branches)
+}
+
+fn can_pass(check: &Check) -> bool {
+    let Check::Field { test, passes_when_missing, .. } = check else { return true };
+    let bounds = |lower| {
+        test.predicates.iter().filter_map(move |predicate| match *predicate {
+            Predicate::Compare(bound, limit) if is_lower(bound) == lower => Some((predicate, limit)),
+            _ => None,
+        })
+    };
+    let empty_range = bounds(true).any(|(lower, low)| {
+        bounds(false).any(|(upper, high)| !lower.holds_for_number(high) || !upper.holds_for_number(low))
+    });
+    *passes_when_missing || (test.exists != Some(false) && !empty_range)
+}
+
+fn is_lower(bound: Bound) -> bool {
+    matches!(bound, Bound::Gt | Bound::Gte)
+}
+
+/// Whether `above`'s field tests pass whenever `below`'s do.
+fn covers(above: &Row, below: &Row) -> bool {
+    above.checks.iter().all(|wide| {
+        let Check::Field { field, test: wide, .. } = wide else { return true };
+        below.checks.iter().any(
+            |narrow| matches!(narrow, Check::Field { field: other, test, .. } if other == field && implies(test, wide)),
+        )
+    })
+}
+
+fn implies(narrow: &Test, wide: &Test) -> bool {
+    let implied = |wide| narrow.predicates.iter().any(|narrow| predicate_implies(narrow, wide));
+    (narrow.exists == Some(false)) == (wide.exists == Some(false))
+        && (wide.not.is_none() || wide.not == narrow.not)
+        && wide.predicates.iter().all(implied)
+}
+
+fn predicate_implies(narrow: &Predicate, wide: &Predicate) -> bool {
+    match (narrow, wide) {
+        (Predicate::OneOf(values), _) => values.iter().all(|value| wide.holds(&value.text)),
+        (Predicate::Prefix(parts), Predicate::Prefix(_) | Predicate::Contains(_))
+        | (Predicate::Suffix(parts), Predicate::Suffix(_) | Predicate::Contains(_)) => {
+            parts.iter().all(|part| wide.holds(part))
+        }
+        (&Predicate::Compare(bound, limit), &Predicate::Compare(wide_bound, _)) => {
+            narrow == wide || (is_lower(bound) == is_lower(wide_bound) && wide.holds_for_number(limit))
+        }
+        _ => narrow == wide,
+    }
+}

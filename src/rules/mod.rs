@@ -1,0 +1,16 @@
+//! From readings to a decision: the score and the lane. Knows nothing of Kafka.
+
+mod classifier;
+mod decision;
+mod examples;
+mod lint;
+mod passes;
+mod program;
+
+pub use classifier::Classifier;
+pub use decision::Decision;
+pub(crate) use examples::run_examples;
+pub(crate) use lint::warnings;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,182 @@
+use chrono::{DateTime, Utc};
+
+use super::*;
+use crate::record::{HeaderBuf, Record};
+use crate::topology::Topology;
+
+fn topology(rest: &str) -> Topology {
+    let text = format!("input: {{ topics: [raw], group: g }}\ndead_letter: dead\n{rest}");
+    Topology::parse("test.yaml", &text).unwrap_or_else(|problems| panic!("{problems}"))
+}
+
+fn two_lanes(fields: &str, condition: &str) -> Topology {
+    topology(&format!(
+        "fields: {fields}\nlanes:\n- {{ name: yes, topic: a, if: {condition} }}\n- {{ name: no, topic: b }}"
+    ))
+}
+
+fn matches(topology: Topology, record: &Record<'_>) -> bool {
+    Classifier::new(topology).classify(record, Utc::now()).unwrap().lane() == "yes"
+}
+
+fn annotated(topology: Topology, record: &str) -> String {
+    let mut out = Vec::new();
+    Classifier::new(topology).classify(&Record::new(record.as_bytes()), DateTime::UNIX_EPOCH).unwrap().write(&mut out);
+    String::from_utf8(out).unwrap()
+}
+
+#[test]
+fn each_test_passes_what_the_reference_says() {
+    for (test, passing, failing) in [
+        ("Gold", &[r#"" gOLD ""#, r#"["x","gold"]"#, r#""g\u006fld""#][..], &[r#""golden""#, "null", "[]", "{}"][..]),
+        ("[503, true]", &["503", r#""503""#, "503.0", "true", r#""TRUE""#], &["504", "false"]),
+        ("9007199254740993", &["9007199254740993"], &["9007199254740992"]),
+        ("Ärger", &[r#""äRGER""#], &[r#""arger""#]),
+        ("{ prefix: [10., a] }", &[r#""10.0.0.1""#, r#""Ab""#], &[r#""100""#, r#""ba""#]),
+        ("{ suffix: .x }", &[r#""a.X ""#], &[r#""ax""#]),
+        ("{ contains: [a.b, Z] }", &[r#""xA.Bx""#, r#""z""#], &[r#""axb""#]),
+        ("{ regex: '^E\\d+$' }", &[r#"" e12 ""#], &[r#""e12x""#]),
+        ("{ gte: 500, lt: 600 }", &["500", r#""599""#, "[1,550]"], &["600", "[400,700]", r#""inf""#]),
+        ("{ exists: true }", &[r#""""#, "{}", "0"], &["null"]),
+        ("{ exists: false }", &["null"], &["0"]),
+        ("{ not: [a, b] }", &[r#""c""#, r#"["c","d"]"#], &[r#""a""#, r#"["a","c"]"#, "null"]),
+    ] {
+        for (values, expected) in [(passing, true), (failing, false)] {
+            for value in values {
+                let record = format!(r#"{{"v":{value}}}"#);
+                let topology = two_lanes("{ v: {} }", &format!("{{ v: {test} }}"));
+                assert_eq!(matches(topology, &Record::new(record.as_bytes())), expected, "{test} on {value}");
+            }
+        }
+    }
+}
+
+#[test]
+fn unknown_is_outside_the_order_of_severities() {
+    let record = Record::new(b"{}");
+    assert!(!matches(two_lanes("{}", "{ severity: { lte: debug } }"), &record));
+    assert!(!matches(two_lanes("{}", "{ severity: { gte: trace } }"), &record));
+    assert!(matches(two_lanes("{}", "{ severity: { not: { gte: error } } }"), &record));
+    assert!(matches(two_lanes("{}", "{ severity: [unknown] }"), &record));
+}
+
+#[test]
+fn a_field_takes_its_first_path_and_its_outermost_layer() {
+    for (record, value) in [
+        (r#"{"b":"second","a":{"x.y":"First"}}"#, r#""first""#),
+        (r#"{"log":"{\"b\":\"inner\"}","b":"outer"}"#, r#""outer""#),
+        (r#"{"log":"{\"a.x.y\":1}","b":2}"#, "1"),
+        (r#"{"a":[{"x":{"y":1}},{"x":{"y":"Z"}}]}"#, r#"[1,"z"]"#),
+        (r#"{"message":"{\"message\":\"inner\"}"}"#, r#""inner""#),
+        (r#"{"n":NaN,"b":"after"}"#, r#""after""#),
+        (
+            r#"{"resourceLogs":[{"resource":{"attributes":[{"key":"b","value":{"intValue":7}}]},"scopeLogs":[{"logRecords":[{}]}]}]}"#,
+            "7",
+        ),
+        ("{}", r#""none""#),
+    ] {
+        let topology = topology(
+            "fields: { f: { paths: [a.x.y, b, message], default: None } }\nlanes: [{ name: l, topic: t }]\nannotate: { out: f }",
+        );
+        let written = annotated(topology, record);
+        assert!(written.ends_with(&format!(r#""out":{value}}}"#)), "{written}");
+    }
+}
+
+#[test]
+fn a_field_can_read_a_header() {
+    let mut headers = HeaderBuf::default();
+    headers.push(b"\xff", None);
+    headers.push(b"X-Tier", Some(b"Gold"));
+    let topology = two_lanes("{ tier: { header: x-tier } }", "{ tier: gold }");
+    assert!(matches(topology.clone(), &Record { headers: headers.view(), ..Record::new(b"{}") }));
+    assert!(!matches(topology, &Record::new(br#"{"tier":"gold"}"#)));
+}
+
+#[test]
+fn a_topology_can_add_to_the_reading_of_severity() {
+    let rest = "fields: { code: {} }\nwrappers: [data]\nseverity:\n  paths: [meta.grade]\n  cases: [{ if: { code: 5, severity: unknown }, then: fatal }]\nlanes: [{ name: l, topic: t }]";
+    for (record, severity) in [
+        (r#"{"data":{"meta":{"grade":"warn"}}}"#, "WARN"),
+        (r#"{"code":5}"#, "FATAL"),
+        (r#"{"code":5,"level":"info"}"#, "INFO"),
+    ] {
+        let mut classifier = Classifier::new(topology(rest));
+        assert_eq!(
+            classifier.classify(&Record::new(record.as_bytes()), Utc::now()).unwrap().severity().as_str(),
+            severity
+        );
+    }
+}
+
+#[test]
+fn annotations_replace_their_namesakes_and_keep_what_differed() {
+    for (record, written) in [
+        ("{}", r#"{"severity":"UNKNOWN","p":"l"}"#),
+        (r#"{"severity":"warn", "n":1.50}"#, r#"{"severity":"WARN", "n":1.50,"p":"l"}"#),
+        (r#"{"severity":"warning"}"#, r#"{"severity":"WARN","severity_original":"warning","p":"l"}"#),
+        (r#"{"\u0070":1,"a":0,"p":"L","p":2}"#, r#"{"\u0070":"l","a":0,"severity":"UNKNOWN","p_original":[1,2]}"#),
+        (r#"{"p_original":1,"p":2}"#, r#"{"p":"l","severity":"UNKNOWN","p_original":[1,2]}"#),
+        (r#"{"P":1,"x":{"p":2}}"#, r#"{"P":1,"x":{"p":2},"severity":"UNKNOWN","p":"l"}"#),
+        (r#"{ "logtriage":{} }"#, r#"{"severity":"UNKNOWN","p":"l"}"#),
+        (" FATAL \"x\"\n", r#"{"raw":" FATAL \"x\"\n","severity":"FATAL","p":"l"}"#),
+    ] {
+        let topology = topology("lanes: [{ name: l, topic: t }]\nannotate: { severity: severity, p: lane }");
+        assert_eq!(annotated(topology, record), written);
+    }
+}
+
+#[test]
+fn scores_add_up_as_decimals_do() {
+    let rules =
+        "rules:\n- { name: a, score: add, cases: [], else: 0.1 }\n- { name: b, score: add, cases: [], else: 0.2 }\n";
+    let topology = topology(&format!("{rules}lanes: [{{ name: l, topic: t }}]\nannotate: {{ s: score }}"));
+    assert_eq!(annotated(topology, "{}"), r#"{"s":0.3}"#);
+}
+
+#[test]
+fn a_failing_example_names_both_values() {
+    let topology = topology(
+        "lanes: [{ name: l, topic: t }]\nexamples: [{ record: { level: warn }, expect: { severity: error, lane: L } }]",
+    );
+    let failures = run_examples(&topology.into()).unwrap_err().to_json();
+    assert_eq!(failures.len(), 1);
+    assert_eq!(failures[0]["message"], r#"the example fails: expected "ERROR", got "WARN""#);
+}
+
+#[test]
+fn a_case_that_can_never_match_is_found() {
+    for (first, second, dead) in [
+        ("{ severity: { gte: warn } }", "{ severity: error, v: a }", true),
+        ("{ v: { prefix: pay } }", "{ v: [payment.failed] }", true),
+        ("{ v: { prefix: pay } }", "{ v: { prefix: payment. } }", true),
+        ("{ v: { gte: 400 } }", "{ v: { gte: 500 } }", true),
+        ("{ v: a }", "{ v: { gt: 5, lte: 5 } }", true),
+        ("{ v: a }", "{ d: { exists: false } }", true),
+        ("{ v: a }", "{ score: { gt: 0 } }", true),
+        ("{ v: { gte: 500 } }", "{ v: { gte: 400 } }", false),
+        ("{ v: a }", "{ v: { gte: 5, lte: 5 } }", false),
+        ("{ v: a, severity: info }", "{ v: a }", false),
+    ] {
+        let rule = format!(
+            "rules: [{{ name: r, cases: [{{ if: {first}, then: 1 }}, {{ if: {second}, then: 2 }}], else: 0 }}]"
+        );
+        let found = warnings(&topology(&format!(
+            "fields: {{ v: , d: {{ default: x }} }}\n{rule}\nlanes: [{{ name: l, topic: t }}]"
+        )));
+        assert_eq!(found.len(), usize::from(dead), "{first} then {second}: {found}");
+    }
+}
+
+#[test]
+fn lanes_that_fatal_records_miss_or_no_record_reaches_are_found() {
+    let messages = |text: &str| -> Vec<_> {
+        let found = warnings(&Topology::parse("test.yaml", text).unwrap()).to_json();
+        found.iter().map(|warning| warning["message"].as_str().unwrap().to_owned()).collect()
+    };
+    let by_score = include_str!("../../topology/multi-criteria.yaml");
+    assert_eq!(messages(by_score), ["a fatal record can miss the lane `critical`"]);
+    assert_eq!(messages(&by_score.replace("gte: 40", "gte: 400"))[1], "no record can reach the lane `normal`");
+    assert!(messages(include_str!("../../topology/default.yaml")).is_empty());
+    assert!(messages(include_str!("../../topology/smart-buffer.yaml")).is_empty());
+}

@@ -1,0 +1,90 @@
+//! Turns the YAML tree into a [`Topology`], and goes on past each mistake so that all are reported at once.
+//!
+//! A method that returns `None` has reported why.
+
+mod conditions;
+mod names;
+mod sections;
+mod values;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+pub use names::is_name_character;
+
+use super::yaml::Node;
+use super::{Name, Problem, SourceFile, Topology};
+
+struct Checker<'a> {
+    source: &'a str,
+    environment: &'a dyn Fn(&str) -> Option<String>,
+    problems: Vec<Problem>,
+    /// Every name by its lower-case form, with its spelling.
+    names: IndexMap<String, (String, Name)>,
+    /// What each topic so far is used for.
+    topics: HashMap<String, names::TopicUse>,
+    keys_by_type: HashMap<&'static str, Arc<values::Keys>>,
+    /// What is left of the memory that regular expressions may take.
+    pattern_budget_bytes: usize,
+}
+
+pub fn topology(
+    root: &Node,
+    source: &Arc<SourceFile>,
+    environment: &dyn Fn(&str) -> Option<String>,
+) -> Result<Topology, Vec<Problem>> {
+    let mut checker = Checker {
+        source: &source.text,
+        environment,
+        problems: Vec::new(),
+        names: Name::BUILT_IN.map(|(text, name)| (text.to_owned(), (text.to_owned(), name))).into(),
+        topics: HashMap::new(),
+        keys_by_type: HashMap::new(),
+        pattern_budget_bytes: conditions::PATTERN_BUDGET_BYTES,
+    };
+    match checker.topology(root, source) {
+        Some(topology) if checker.problems.is_empty() => Ok(topology),
+        _ => Err(checker.problems),
+    }
+}
+
+impl Checker<'_> {
+    fn report<T>(&mut self, problem: Problem) -> Option<T> {
+        self.problems.push(problem);
+        None
+    }
+
+    fn topology(&mut self, root: &Node, source: &Arc<SourceFile>) -> Option<Topology> {
+        let file = self.section::<Topology>(root, "the topology")?;
+        let input = file.get("input").and_then(|node| self.input(node));
+        let dead_letter = file.get("dead_letter").and_then(|node| self.topic(node, names::TopicUse::DeadLetter));
+        let fields = file.get("fields").map(|node| self.fields(node)).unwrap_or_default();
+        let rules = file.get("rules").map(|node| self.rules(node)).unwrap_or_default();
+        let lanes = file.get("lanes").map(|node| self.lanes(node)).unwrap_or_default();
+        Some(Topology {
+            input: input.unwrap_or_default(),
+            dead_letter: dead_letter.unwrap_or_default(),
+            fields,
+            severity: file.get("severity").and_then(|node| self.severity_reading(node)).unwrap_or_default(),
+            time: file.get("time").and_then(|node| self.time_reading(node)).unwrap_or_default(),
+            wrappers: self.paths(file.get("wrappers")),
+            rules,
+            lanes,
+            aging: file.get("aging").and_then(|node| self.aging(node)).unwrap_or_default(),
+            annotate: file.get("annotate").map(|node| self.annotations(node)).unwrap_or_default(),
+            examples: self.each(file.get("examples"), Self::example),
+            hash: rules_hash(&file),
+            source: Arc::clone(source),
+        })
+    }
+}
+
+/// Covers what decides a record's lane and annotations, and nothing of the file's layout.
+fn rules_hash(file: &values::Section<'_>) -> String {
+    let mut crc = flate2::Crc::new();
+    for key in ["fields", "severity", "time", "wrappers", "rules", "lanes", "aging", "annotate"] {
+        crc.update(file.get(key).map(Node::to_json).unwrap_or_default().to_string().as_bytes());
+    }
+    format!("{:08x}", crc.sum())
+}

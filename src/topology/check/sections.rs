@@ -1,0 +1,209 @@
+//! Checks each section of the file.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use super::Checker;
+use super::conditions::Stage;
+use super::names::TopicUse;
+use super::values::Section;
+use crate::record::splice::{ORIGINAL_SUFFIX, RESERVED_MEMBERS};
+use crate::topology::description::{AgingStep, Expectation, Input, SeverityReading, TimeReading};
+use crate::topology::yaml::{Key, Node, Value};
+use crate::topology::{Aging, Batch, Case, Example, Field, Lane, Literal, Name, Problem, Rule, ScoreEffect, Start};
+
+const MAX_SCORE_VALUE: f64 = 1e9;
+const MAX_ANNOTATIONS: usize = 64;
+
+impl Checker<'_> {
+    pub(super) fn input(&mut self, node: &Node) -> Option<Input> {
+        let input = self.section::<Input>(node, "`input`")?;
+        let topics = input
+            .get("topics")
+            .map(|list| self.at_least_one(list, |checker, node| checker.topic(node, TopicUse::Input)));
+        let starts = [("earliest", Start::Earliest), ("latest", Start::Latest)];
+        let start = input.get("start").and_then(|node| self.choice(node, &starts)).unwrap_or_default();
+        let node = input.get("group")?;
+        let group = self.with_variables(node)?;
+        Some(Input { group: self.plain_name(group, &node.span, "a group")?, topics: topics?, start })
+    }
+
+    pub(super) fn fields(&mut self, node: &Node) -> IndexMap<String, Field> {
+        let mut fields = IndexMap::new();
+        for (key, node) in self.entries(node).unwrap_or_default() {
+            self.declare(&key.name, &key.span, Name::Field(fields.len()));
+            let mut field = self.field(node).unwrap_or_default();
+            if field.paths.is_empty() && field.header.is_none() {
+                field.paths.extend(self.path(key.name.clone(), &key.span));
+            }
+            fields.insert(key.name.clone(), field);
+        }
+        fields
+    }
+
+    fn field(&mut self, node: &Node) -> Option<Field> {
+        let field = self.section::<Field>(node, "a field")?;
+        if let (Some(_), Some(header)) = (field.get("paths"), field.get("header")) {
+            self.problems.push(Problem::new(&header.span, "a field has `paths` or a `header`, not both"));
+        }
+        Some(Field {
+            paths: self.paths(field.get("paths")),
+            header: field.get("header").and_then(|node| self.text(node)),
+            default: field.get("default").and_then(|node| self.literal(node)),
+        })
+    }
+
+    pub(super) fn severity_reading(&mut self, node: &Node) -> Option<SeverityReading> {
+        let severity = self.section::<SeverityReading>(node, "`severity`")?;
+        let cases =
+            self.each(severity.get("cases"), |checker, node| checker.case(node, Stage::SeverityCases, Self::severity));
+        Some(SeverityReading { paths: self.paths(severity.get("paths")), cases })
+    }
+
+    pub(super) fn time_reading(&mut self, node: &Node) -> Option<TimeReading> {
+        let time = self.section::<TimeReading>(node, "`time`")?;
+        let zones: Vec<_> = chrono_tz::TZ_VARIANTS.iter().map(|zone| (zone.name(), *zone)).collect();
+        let zone = time.get("zone").and_then(|node| self.choice(node, &zones));
+        Some(TimeReading { paths: self.paths(time.get("paths")), zone })
+    }
+
+    pub(super) fn rules(&mut self, list: &Node) -> Vec<Rule> {
+        // All names are declared first, so that naming a later rule gets a message of its own.
+        let mut sections = Vec::new();
+        for node in list.items() {
+            let Some(rule) = self.section::<Rule>(node, "a rule") else { continue };
+            let name = rule.get("name").and_then(|node| {
+                let name = self.text(node)?;
+                self.declare(&name, &node.span, Name::Rule(sections.len()));
+                self.plain_name(name, &node.span, "a rule")
+            });
+            sections.push((name, rule));
+        }
+        let rule = |(index, (name, rule)): (usize, (Option<String>, Section<'_>))| {
+            let effects = [("add", ScoreEffect::Add), ("multiply", ScoreEffect::Multiply)];
+            let score = rule.get("score").and_then(|node| self.choice(node, &effects));
+            let value = if score.is_some() { Self::score_value } else { Self::literal };
+            let cases = self.each(rule.get("cases"), |checker, node| checker.case(node, Stage::Rule(index), value));
+            Some(Rule { otherwise: value(self, rule.get("else")?)?, name: name?, score, cases })
+        };
+        sections.into_iter().enumerate().filter_map(rule).collect()
+    }
+
+    fn score_value(&mut self, node: &Node) -> Option<Literal> {
+        self.number(node, -MAX_SCORE_VALUE..=MAX_SCORE_VALUE)?;
+        self.literal(node)
+    }
+
+    fn case<T>(&mut self, node: &Node, stage: Stage, value: fn(&mut Self, &Node) -> Option<T>) -> Option<Case<T>> {
+        let case = self.section::<Case<Literal>>(node, "a case")?;
+        let condition = case.get("if").map(|node| self.condition(node, stage));
+        Some(Case { then: value(self, case.get("then")?)?, condition: condition? })
+    }
+
+    pub(super) fn lanes(&mut self, list: &Node) -> Vec<Lane> {
+        let mut left = list.items().len();
+        let lanes = self.at_least_one(list, |checker, node| {
+            left -= 1;
+            checker.lane(node, left == 0)
+        });
+        let mut names = std::collections::HashSet::new();
+        for lane in lanes.iter().filter(|lane| !names.insert(lane.name.to_lowercase())) {
+            self.problems.push(Problem::new(&lane.span, format!("there is already a lane named `{}`", lane.name)));
+        }
+        if let Some(first) =
+            lanes.first().filter(|_| lanes.len() == list.items().len() && lanes.iter().all(|lane| lane.drop))
+        {
+            self.problems.push(Problem::new(&first.span, "every lane drops its records; at least one needs a `topic`"));
+        }
+        lanes
+    }
+
+    fn lane(&mut self, node: &Node, is_last: bool) -> Option<Lane> {
+        let lane = self.section::<Lane>(node, "a lane")?;
+        let span = lane.get("name").map_or(&node.span, |name| &name.span).clone();
+        let drop = lane.get("drop").and_then(|node| self.flag(node)).unwrap_or(false);
+        if lane.get("topic").is_some() == drop {
+            self.problems.push(Problem::new(&span, "a lane needs either a `topic` or `drop: true`"));
+        }
+        let condition = lane.get("if").map(|node| self.condition(node, Stage::Lanes));
+        match (&condition, is_last) {
+            (Some(condition), true) => self.problems.push(
+                Problem::new(&condition.span, "the last lane takes what is left, so it has no `if`")
+                    .help("remove the `if`, or add a lane after this one"),
+            ),
+            (None, false) => self.problems.push(Problem::new(&span, "only the last lane may go without an `if`")),
+            _ => {}
+        }
+        let topic = lane.get("topic").and_then(|node| self.topic(node, TopicUse::Lane));
+        let batch = lane.get("batch").and_then(|node| self.batch(node)).unwrap_or_default();
+        let name = self.text(lane.get("name")?)?;
+        Some(Lane { name: self.plain_name(name, &span, "a lane")?, topic, drop, condition, batch, span })
+    }
+
+    fn batch(&mut self, node: &Node) -> Option<Batch> {
+        let batch = self.section::<Batch>(node, "`batch`")?;
+        let count = batch.get("count").and_then(|node| match self.number(node, 1.0..=1e9)? {
+            count if count.fract() == 0.0 => Some(count as usize),
+            _ => self.report(Problem::new(&node.span, "expected a whole number")),
+        });
+        let period = batch.get("period").and_then(|node| self.duration(node));
+        Some(Batch { count, period: period.unwrap_or(Batch::default().period) })
+    }
+
+    pub(super) fn aging(&mut self, node: &Node) -> Option<Aging> {
+        let aging = self.section::<Aging>(node, "`aging`")?;
+        let mut steps = self.each(aging.get("steps"), |checker, node| {
+            let step = checker.section::<AgingStep>(node, "an aging step")?;
+            let after = step.get("after").and_then(|node| checker.duration(node));
+            Some(AgingStep { boost: checker.number(step.get("boost")?, 0.0..=MAX_SCORE_VALUE)?, after: after? })
+        });
+        steps.sort_by_key(|step| step.after);
+        let share = aging.get("overdue_share").and_then(|node| self.number(node, 0.001..=0.5));
+        Some(Aging { steps, overdue_share: share.unwrap_or(Aging::default().overdue_share) })
+    }
+
+    pub(super) fn annotations(&mut self, node: &Node) -> IndexMap<String, Name> {
+        let entries = self.entries(node).unwrap_or_default();
+        if let Some((key, _)) = entries.get(MAX_ANNOTATIONS) {
+            self.problems.push(Problem::new(&key.span, format!("there may be {MAX_ANNOTATIONS} annotations at most")));
+        }
+        let entries = &entries[..entries.len().min(MAX_ANNOTATIONS)];
+        let annotation = |(key, node): &(Key, Node)| {
+            let keeps_original = key
+                .name
+                .strip_suffix(ORIGINAL_SUFFIX)
+                .is_some_and(|name| entries.iter().any(|(other, _)| other.name == name));
+            if keeps_original || RESERVED_MEMBERS.contains(&key.name.as_str()) {
+                return self
+                    .report(Problem::new(&key.span, format!("logtriage writes the member `{}` itself", key.name)));
+            }
+            let value = self.text(node)?;
+            Some((self.path(key.name.clone(), &key.span)?, self.resolve(&value, &node.span)?))
+        };
+        entries.iter().filter_map(annotation).collect()
+    }
+
+    pub(super) fn example(&mut self, node: &Node) -> Option<Example> {
+        let example = self.section::<Example>(node, "an example")?;
+        let age = example.get("age").and_then(|node| self.duration(node)).unwrap_or(Duration::ZERO);
+        let headers = example.get("headers").and_then(|node| self.entries(node)).unwrap_or_default();
+        let headers = headers.iter().filter_map(|(key, node)| Some((key.name.clone(), self.text(node)?))).collect();
+        let expected = example.get("expect")?;
+        let entries = self.entries(expected)?;
+        if entries.is_empty() {
+            return self.report(Problem::new(&expected.span, "an example needs at least one expected value"));
+        }
+        let expectation = |(key, node): &(Key, Node)| {
+            let name = self.resolve(&key.name, &key.span)?;
+            let value = if name == Name::Severity { self.severity(node)?.as_str().into() } else { node.to_json() };
+            Some(Expectation { name, value, span: key.span.start..node.span.end })
+        };
+        let expect = entries.iter().filter_map(expectation).collect();
+        let record = match example.get("record")? {
+            Node { value: Value::Text(text), .. } => text.clone(),
+            node => node.to_json().to_string(),
+        };
+        Some(Example { record, headers, age, expect })
+    }
+}
