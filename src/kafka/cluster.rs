@@ -14,6 +14,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 
 use super::context::Context;
+use super::member::CONSUMER_FIXED;
 use super::partition::{commit_list, list_at, list_of, offset_of};
 use super::{Connection, Partition, ffi};
 
@@ -60,7 +61,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn reach(connection: &Connection, group: &str) -> anyhow::Result<Self> {
-        let fixed = [("group.id", group), ("enable.auto.commit", "false")];
+        let fixed = [&CONSUMER_FIXED[..], &[("group.id", group)]].concat();
         let probe: BaseConsumer<Context> = connection.client(&[], &fixed)?;
         probe.context().inbox().quiet = true;
         let deadline = Instant::now() + REACH_TIMEOUT;

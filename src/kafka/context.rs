@@ -90,8 +90,8 @@ impl ClientContext for Context {
         match level {
             // Debug lines come only when the operator asks for them.
             RDKafkaLogLevel::Debug => info!(target: "librdkafka", facility, "{message}"),
-            // One set of properties serves consumers and producers, and failures also arrive as errors.
-            _ if inbox.quiet || matches!(facility, "CONFWARN" | "FAIL" | "TERMINATE") => {
+            // One set of properties serves consumers and producers; the others are retries, or come as errors too.
+            _ if inbox.quiet || matches!(facility, "CONFWARN" | "FAIL" | "GETPID" | "TERMINATE") => {
                 debug!(target: "librdkafka", facility, "{message}");
             }
             RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice => debug!(target: "librdkafka", facility, "{message}"),

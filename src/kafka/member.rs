@@ -71,7 +71,7 @@ pub struct Prefetch {
 impl Prefetch {
     pub(super) fn properties(self) -> [(&'static str, String); 7] {
         // A fetch is decompressed whole, so it is kept well below the queue's size.
-        let fetch_bytes = (self.queue_bytes / 8).clamp(16 << 10, 16 << 20);
+        let fetch_bytes = (self.queue_bytes / 4).clamp(16 << 10, 16 << 20);
         [
             ("queued.max.messages.kbytes", (self.queue_bytes >> 10).clamp(1, 1 << 20).to_string()),
             // librdkafka keeps about 400 bytes beside each record.
@@ -189,9 +189,9 @@ impl Member {
     /// Hands up to `most` waiting records to `handle`, and tells how many messages there were.
     #[inline]
     pub fn take(&mut self, most: usize, mut handle: impl FnMut(&Message<'_>)) -> anyhow::Result<usize> {
-        let messages = self.queue.take(most);
-        let count = messages.len();
-        for message in messages {
+        let mut count = 0;
+        for message in self.queue.take(most) {
+            count += 1;
             match message.error() {
                 None => handle(&message),
                 Some(Code::AutoOffsetReset) => drop(self.stopped.insert(partition_of(&message))),

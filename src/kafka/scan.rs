@@ -39,7 +39,8 @@ impl Scanner {
 
     /// Each partition's end, open transactions included.
     pub fn ends(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
-        let consumer = self.connection.client(&[], &[("isolation.level", "read_uncommitted")])?;
+        let consumer =
+            self.connection.client(&[], &[&CONSUMER_FIXED[..], &[("isolation.level", "read_uncommitted")]].concat())?;
         Ok(cluster::edge(&consumer, partitions, Offset::End, PATIENCE)?)
     }
 
@@ -59,8 +60,8 @@ impl Scanner {
         while let Some(&waiting) = open.values().next() {
             renew_token(consumer.client());
             consumer.poll(Duration::ZERO);
-            let messages = queue.take(512);
-            if messages.len() == 0 {
+            let mut messages = queue.take(512).peekable();
+            if messages.peek().is_none() {
                 if last_progress.elapsed() > self.patience {
                     bail!(
                         "{} gave nothing for {PATIENCE:?}; a broker is down, or a transaction is still open",

@@ -93,13 +93,14 @@ impl TransactionalProducer {
     ) -> Result<Self, Failure> {
         let given = |name| connection.get(name).and_then(|value| value.parse::<u64>().ok());
         let timeout_ms = given("transaction.timeout.ms").unwrap_or(TRANSACTION_TIMEOUT_MS);
-        let batch_bytes = given("batch.size").unwrap_or(512 << 10).min(batch_bytes as u64).max(1);
+        let batch_bytes = given("batch.size").unwrap_or(1_000_000).min(batch_bytes as u64).max(1);
         let defaults = [
             ("transaction.timeout.ms", &*timeout_ms.to_string()),
             ("compression.type", "lz4"),
             // Full batches leave at once, and the flush sends the rest.
             ("linger.ms", &*(timeout_ms / 2).min(1000).to_string()),
-            ("batch.num.messages", "1000000"),
+            // Each request reserves room for this many, however few it takes.
+            ("batch.num.messages", "4000"),
             // The batch that is being written bounds the queue.
             ("queue.buffering.max.messages", "0"),
             // Kafka answers a commit before it has finished it, and tells the next transaction to come back.

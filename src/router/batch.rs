@@ -8,18 +8,26 @@ use crate::record::Headers;
 
 /// What librdkafka and the batch keep beside each record.
 const OVERHEAD_BYTES: usize = 200;
-/// Keyless records move on to the next partition after this much, so that a large batch is written side by side.
-const STRIPE_BYTES: usize = 4 << 20;
+/// Keyless records move on to the next partition after this many blocks, so that a large batch is written side by side.
+const BLOCKS_PER_STRIPE: usize = 16;
+const BLOCK_BYTES: usize = 128 << 10;
+/// A guess at what annotations add. A block that it misleads just grows.
+const ANNOTATION_BYTES: usize = 512;
 const ABSENT: u32 = u32::MAX;
 
-/// A record's place in the arena, where its key, headers and value follow one another.
+/// The sizes of a record's key, headers and value, which follow one another in a block.
 #[derive(Clone, Copy)]
 struct Entry {
-    start: usize,
     key_bytes: u32,
     header_bytes: u32,
     value_bytes: u32,
     input_partition: i32,
+}
+
+/// Records of one output topic, back to back, so that the writer reads memory in order.
+struct Block {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
 }
 
 impl Entry {
@@ -38,6 +46,7 @@ pub struct Envelope<'a> {
     pub key: Option<&'a [u8]>,
     pub headers: Headers<'a>,
     pub input_partition: i32,
+    pub input_value_bytes: usize,
 }
 
 impl Envelope<'_> {
@@ -49,9 +58,12 @@ impl Envelope<'_> {
 
 #[derive(Default)]
 pub struct Batch {
-    arena: Vec<u8>,
     /// One list for each output topic.
-    outputs: Vec<Vec<Entry>>,
+    outputs: Vec<Vec<Block>>,
+    /// Any output may take one, so memory is bounded whichever lane a storm fills.
+    free_blocks: Vec<Block>,
+    bytes: usize,
+    largest_record_bytes: usize,
     records: usize,
     pub tally: Tally,
     pub pace: Pace,
@@ -59,19 +71,28 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(outputs: usize) -> Self {
-        Self { outputs: vec![Vec::new(); outputs], ..Self::default() }
+        Self { outputs: std::iter::repeat_with(Vec::new).take(outputs).collect(), ..Self::default() }
     }
 
     pub fn clear(&mut self) {
-        self.arena.clear();
-        self.outputs.iter_mut().for_each(Vec::clear);
-        (self.records, self.pace) = (0, Pace::default());
+        for mut block in self.outputs.iter_mut().flat_map(|blocks| blocks.drain(..)) {
+            if block.bytes.capacity() == BLOCK_BYTES {
+                block.bytes.clear();
+                block.entries.clear();
+                self.free_blocks.push(block);
+            }
+        }
+        (self.bytes, self.largest_record_bytes, self.records, self.pace) = (0, 0, 0, Pace::default());
         self.tally.clear();
     }
 
     /// The memory that the batch takes while it is written. Dropped records count too, as each is timed.
     pub fn weight(&self) -> usize {
-        self.arena.len() + self.records.max(self.tally.records() as usize) * OVERHEAD_BYTES
+        self.bytes + self.records.max(self.tally.records() as usize) * OVERHEAD_BYTES
+    }
+
+    pub fn largest_record_bytes(&self) -> usize {
+        self.largest_record_bytes
     }
 
     /// Adds a record whose value `write` appends, unless it comes to more than `limit`. Returns the value's size.
@@ -83,22 +104,34 @@ impl Batch {
         limit: usize,
         write: impl FnOnce(&mut Vec<u8>),
     ) -> Option<usize> {
-        let start = self.arena.len();
+        let expected_bytes = envelope.size() + envelope.input_value_bytes + ANNOTATION_BYTES;
+        let blocks = &mut self.outputs[output];
+        let block = match blocks.last_mut() {
+            Some(block) if block.bytes.capacity() - block.bytes.len() >= expected_bytes => block,
+            _ => {
+                let free = if expected_bytes <= BLOCK_BYTES { self.free_blocks.pop() } else { None };
+                let new = || Block { bytes: Vec::with_capacity(expected_bytes.max(BLOCK_BYTES)), entries: Vec::new() };
+                blocks.push_mut(free.unwrap_or_else(new))
+            }
+        };
+        let start = block.bytes.len();
         if let Some(key) = envelope.key {
-            self.arena.extend_from_slice(key);
+            block.bytes.extend_from_slice(key);
         }
         if !envelope.headers.packed().is_empty() {
-            self.arena.extend_from_slice(envelope.headers.packed());
+            block.bytes.extend_from_slice(envelope.headers.packed());
         }
-        let value_start = self.arena.len();
-        write(&mut self.arena);
-        if self.arena.len() - start > limit {
-            self.arena.truncate(start);
+        let value_start = block.bytes.len();
+        write(&mut block.bytes);
+        if block.bytes.len() - start > limit {
+            block.bytes.truncate(start);
+            self.bytes += expected_bytes;
             return None;
         }
-        let value_bytes = self.arena.len() - value_start;
-        self.outputs[output].push(Entry {
-            start,
+        let value_bytes = block.bytes.len() - value_start;
+        self.bytes += block.bytes.len() - start;
+        self.largest_record_bytes = self.largest_record_bytes.max(block.bytes.len() - start);
+        block.entries.push(Entry {
             key_bytes: envelope.key.map_or(ABSENT, |key| key.len() as u32),
             header_bytes: envelope.headers.packed().len() as u32,
             value_bytes: value_bytes as u32,
@@ -110,7 +143,7 @@ impl Batch {
 
     /// Makes the output's last record a tombstone. Its value must be empty.
     pub fn make_last_null(&mut self, output: usize) {
-        if let Some(entry) = self.outputs[output].last_mut() {
+        if let Some(entry) = self.outputs[output].last_mut().and_then(|block| block.entries.last_mut()) {
             entry.value_bytes = ABSENT;
         }
     }
@@ -118,25 +151,29 @@ impl Batch {
     /// The records in the order of their lanes. A keyed record goes to its input partition modulo the topic's count;
     /// keyless ones share a partition, chosen by `turn`, since each partition adds to a transaction's latency.
     pub fn outgoing<'a>(&'a self, partitions: &'a [i32], turn: usize) -> impl Iterator<Item = Outgoing<'a>> {
-        self.outputs.iter().zip(partitions).enumerate().flat_map(move |(topic, (entries, &partitions))| {
-            let mut keyless_bytes = 0;
-            entries.iter().map(move |entry| {
-                let mut rest = &self.arena[entry.start..];
-                let mut part = |bytes| if bytes == ABSENT { None } else { rest.split_off(..bytes as usize) };
-                let (key, headers, value) = (part(entry.key_bytes), part(entry.header_bytes), part(entry.value_bytes));
-                let partition = if key.is_some() {
-                    entry.input_partition % partitions
-                } else {
-                    keyless_bytes += entry.size();
-                    ((turn + keyless_bytes / STRIPE_BYTES) % partitions as usize) as i32
-                };
-                Outgoing { topic, partition, key, value, headers: Headers::from_packed(headers.unwrap_or_default()) }
+        self.outputs.iter().zip(partitions).enumerate().flat_map(move |(topic, (blocks, &partitions))| {
+            blocks.iter().enumerate().flat_map(move |(index, block)| {
+                let keyless_partition = ((turn + index / BLOCKS_PER_STRIPE) % partitions as usize) as i32;
+                let mut rest = &block.bytes[..];
+                block.entries.iter().map(move |entry| {
+                    let mut part = |bytes| if bytes == ABSENT { None } else { rest.split_off(..bytes as usize) };
+                    let (key, headers, value) =
+                        (part(entry.key_bytes), part(entry.header_bytes), part(entry.value_bytes));
+                    let partition = if key.is_some() { entry.input_partition % partitions } else { keyless_partition };
+                    Outgoing {
+                        topic,
+                        partition,
+                        key,
+                        value,
+                        headers: Headers::from_packed(headers.unwrap_or_default()),
+                    }
+                })
             })
         })
     }
 
     pub fn refused_by(&self, output: usize) -> Refused {
-        let sizes = || self.outputs[output].iter().map(|entry| entry.size());
+        let sizes = || self.outputs[output].iter().flat_map(|block| &block.entries).map(|entry| entry.size());
         Refused { output, largest_bytes: sizes().max().unwrap_or_default(), total_bytes: sizes().sum() }
     }
 }

@@ -39,10 +39,6 @@ impl Limits {
         Self { record_bytes, batch_bytes }
     }
 
-    pub fn largest_record_bytes(&self) -> usize {
-        self.record_bytes.iter().copied().max().unwrap_or_default()
-    }
-
     /// Shrinks so that the same records cannot be refused for ever. `stated` is the topic's limit, if it can be read.
     /// Returns false once nothing would fit.
     pub fn learn(&mut self, refused: Refused, stated: Option<usize>) -> bool {

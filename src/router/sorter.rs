@@ -26,6 +26,14 @@ pub struct Arrival<'a> {
     pub timestamp_ms: i64,
 }
 
+impl<'a> Arrival<'a> {
+    #[inline]
+    fn envelope(&self) -> Envelope<'a> {
+        let input_value_bytes = self.value.map_or(0, <[u8]>::len);
+        Envelope { key: self.key, headers: self.headers, input_partition: self.source.partition, input_value_bytes }
+    }
+}
+
 /// Both clocks, read once for many records.
 #[derive(Clone, Copy)]
 pub struct Now {
@@ -75,8 +83,7 @@ impl Sorter {
             Err(Unroutable::Binary) => return self.dead_letter(arrival, DeadReason::Binary, now, batch),
         };
         let (verdict, topology) = (decision.facts.verdict, decision.facts.topology);
-        let envelope =
-            Envelope { key: arrival.key, headers: arrival.headers, input_partition: arrival.source.partition };
+        let envelope = arrival.envelope();
         let mut truncated = false;
         let bytes = self.lane_outputs[verdict.lane].and_then(|output| {
             let limit = self.limits[output];
@@ -115,8 +122,7 @@ impl Sorter {
             }
         }
         mark(&mut self.dead_headers);
-        let whole =
-            Envelope { key: arrival.key, headers: self.dead_headers.view(), input_partition: arrival.source.partition };
+        let whole = Envelope { headers: self.dead_headers.view(), ..arrival.envelope() };
         if batch.push(output, &whole, limit, |out| out.extend_from_slice(value)).is_none() {
             if reason == DeadReason::Truncated {
                 return;
@@ -125,7 +131,7 @@ impl Sorter {
             mark(&mut self.dead_headers);
             self.dead_headers.push(CUT_HEADER.as_bytes(), Some(value.len().to_string().as_bytes()));
             let key = arrival.key.filter(|key| key.len() <= limit / 4);
-            let cut = Envelope { key, headers: self.dead_headers.view(), input_partition: arrival.source.partition };
+            let cut = Envelope { key, headers: self.dead_headers.view(), ..arrival.envelope() };
             let room = limit.saturating_sub(cut.size()).min(value.len());
             batch.push(output, &cut, usize::MAX, |out| out.extend_from_slice(&value[..room]));
         }

@@ -12,7 +12,9 @@ use super::batch::Batch;
 use super::limits::Limits;
 use super::topics::{START_PATIENCE, cannot_start};
 use super::{Router, twin_message};
-use crate::kafka::{Cluster, Connection, Failure, TopicInfo, Transaction, TransactionalProducer};
+use crate::kafka::{
+    Cluster, Connection, DEFAULT_MAX_MESSAGE_BYTES, Failure, TopicInfo, Transaction, TransactionalProducer,
+};
 use crate::metrics::{RouterMetrics, TransactionOutcome};
 use crate::service::Status;
 
@@ -57,6 +59,7 @@ impl Writer {
             metrics: router.metrics.clone(),
             status: Arc::clone(&router.status),
             producer: None,
+            producer_record_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             producer_started: Instant::now(),
             quick_fences: 0,
             turn: fastrand::usize(..1 << 20),
@@ -105,6 +108,8 @@ struct Worker {
     metrics: RouterMetrics,
     status: Arc<Status>,
     producer: Option<TransactionalProducer>,
+    /// The largest record that the producer takes. Its buffers have this size, so it grows only when it must.
+    producer_record_bytes: usize,
     producer_started: Instant,
     quick_fences: usize,
     /// Picks the partition for keyless records.
@@ -122,6 +127,10 @@ impl Worker {
     }
 
     fn commit(&mut self, Job { batch, transaction }: Job) -> anyhow::Result<Report> {
+        if batch.largest_record_bytes() > self.producer_record_bytes {
+            (self.producer, self.producer_record_bytes) = (None, batch.largest_record_bytes().next_power_of_two());
+            self.restore_producer()?;
+        }
         let producer = self.producer.take().ok_or_else(|| anyhow!("the writer has no producer"))?;
         let partitions: Vec<_> = self.outputs.iter().map(|topic| topic.partitions).collect();
         let began = Instant::now();
@@ -195,7 +204,7 @@ impl Worker {
 
     fn start_producer(&mut self, patience: Duration) -> Result<(), Failure> {
         let topics = self.outputs.iter().map(|topic| topic.name.as_str());
-        let sizes = (self.limits.batch_bytes, self.limits.largest_record_bytes());
+        let sizes = (self.limits.batch_bytes, self.producer_record_bytes);
         self.producer =
             Some(TransactionalProducer::start(&self.connection, &self.transactional_id, topics, sizes, patience)?);
         self.producer_started = Instant::now();

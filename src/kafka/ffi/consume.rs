@@ -68,7 +68,7 @@ impl RecordQueue {
     }
 
     /// Up to `most` messages that are already here. The consumer's position moves past all of them at once.
-    pub fn take(&mut self, most: usize) -> impl ExactSizeIterator<Item = Message<'_>> {
+    pub fn take(&mut self, most: usize) -> impl Iterator<Item = Message<'_>> {
         self.taken.clear();
         self.taken.reserve(most);
         // SAFETY: there is room for `most` pointers, `Owned` is a transparent pointer, and librdkafka hands over
@@ -152,10 +152,26 @@ impl Message<'_> {
         Some(unsafe { rd::rd_kafka_message_timestamp(self.raw(), ptr::null_mut()) }).filter(|&millis| millis > 0)
     }
 
+    /// librdkafka allocates a parser even to find that there are none, so this looks at the count on the wire.
+    #[inline]
+    fn has_no_headers(&self) -> bool {
+        let message = self.raw();
+        // SAFETY: only record format 2 has a leader epoch, and there the header count directly follows the value,
+        // in the buffer that a value of one byte or more points into.
+        unsafe {
+            message.len > 0
+                && rd::rd_kafka_message_leader_epoch(message) >= 0
+                && *message.payload.cast::<u8>().add(message.len) == 0
+        }
+    }
+
     /// Replaces `out` with the headers, undecoded: the crate panics on a name that is not UTF-8.
     #[inline]
     pub fn copy_headers(&self, out: &mut HeaderBuf) {
         out.clear();
+        if self.has_no_headers() {
+            return;
+        }
         let (mut headers, mut name, mut value, mut length) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
         // SAFETY: the message owns its headers, and the pointers are read only after a call has set them.
         unsafe {
