@@ -9,7 +9,7 @@ use tracing::info;
 
 use super::options::{KafkaOptions, LogOptions, TopologyOption, address, size};
 use crate::ingest::{self, Ingest};
-use crate::kafka::{Cluster, Publisher};
+use crate::kafka::{Cluster, Publisher, Right};
 use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
 use crate::router::{Creation, Reloads, Router, RulesFile, Survey};
 use crate::service::{Service, listen};
@@ -108,6 +108,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     info!("logtriage {} is `{instance}`, with metrics on http://{metrics_addr}/metrics", env!("CARGO_PKG_VERSION"));
     announce(&topology);
     if let Some((listener, settings)) = ingest {
+        let input = &topics.inputs[0].name;
+        ensure!(
+            !cluster.lacks_right(input, Right::Write),
+            "for ingest, this principal needs Write on the topic `{input}`; grant it"
+        );
         info!("taking logs on http://{}/logs", listener.local_addr()?);
         let publisher = Publisher::new(&connection, &topics.inputs[0])?;
         service.serve(

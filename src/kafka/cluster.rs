@@ -11,7 +11,7 @@ use rdkafka::admin::{
 };
 use rdkafka::bindings::rd_kafka_AclOperation_t as Operation;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
 use super::context::Context;
 use super::member::CONSUMER_FIXED;
@@ -66,9 +66,7 @@ impl Cluster {
         probe.context().inbox().quiet = true;
         let deadline = Instant::now() + REACH_TIMEOUT;
         while probe.client().fetch_cluster_id(Duration::from_millis(100)).is_none() {
-            for _ in 0..20 {
-                probe.poll(Duration::ZERO);
-            }
+            ffi::serve_events(&probe).for_each(drop);
             let trouble = probe.context().inbox().last_trouble.clone();
             let refused = matches!(trouble, Some((RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL, _)));
             if refused || Instant::now() > deadline {
@@ -163,8 +161,19 @@ impl Cluster {
     /// Commits to a partition that cannot exist. That changes nothing, and the broker checks the group first.
     pub fn lacks_group_right(&self, topic: &str) -> bool {
         let nowhere = Partition { topic: topic.to_owned(), index: i32::MAX };
-        let outcome = self.probe.commit(&commit_list([(&nowhere, 0, "")]), CommitMode::Sync);
-        outcome.is_err_and(|error| error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed))
+        // Without even Describe, the coordinator stays hidden and a commit would wait for it.
+        match committed(&self.probe, std::slice::from_ref(&nowhere), Duration::from_secs(3)) {
+            Ok(_) => self
+                .probe
+                .commit(&commit_list([(&nowhere, 0, "")]), CommitMode::Sync)
+                .is_err_and(|error| self.is_group_denied(&error)),
+            Err(error) => self.is_group_denied(&error),
+        }
+    }
+
+    fn is_group_denied(&self, error: &KafkaError) -> bool {
+        let mut errors = ffi::serve_events(&self.probe).chain([error.clone()]);
+        errors.any(|error| error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed))
     }
 
     /// The group's offsets with their notes. It waits for offsets that are part of an open transaction.
@@ -187,18 +196,13 @@ impl Cluster {
         edge(&self.probe, partitions, Offset::End, TIMEOUT).map_err(|error| self.explain(&error))
     }
 
-    fn explain(&self, error: &rdkafka::error::KafkaError) -> anyhow::Error {
-        for _ in 0..20 {
-            self.probe.poll(Duration::ZERO);
+    fn explain(&self, error: &KafkaError) -> anyhow::Error {
+        if self.is_group_denied(error) {
+            return anyhow!("access is denied; grant this principal Read on the group");
         }
-        match (error.rdkafka_error_code(), &self.probe.context().inbox().last_trouble) {
-            (Some(RDKafkaErrorCode::GroupAuthorizationFailed), _) => {
-                anyhow!("access is denied; grant this principal Read on the group")
-            }
-            (_, Some((_, trouble))) => {
-                anyhow!("{error}; the last connection error was: {trouble}; check the brokers' advertised.listeners")
-            }
-            (_, None) => anyhow!("{error}"),
+        match &self.probe.context().inbox().last_trouble {
+            Some((_, trouble)) => anyhow!("{error}, after this: {trouble}; check the brokers' advertised.listeners"),
+            None => anyhow!("{error}"),
         }
     }
 }
@@ -236,7 +240,7 @@ pub fn edge(
         return Ok(Vec::new());
     }
     let list = consumer.offsets_for_times(list_at(partitions.iter().map(|partition| (partition, edge))), timeout)?;
-    let unanswered = rdkafka::error::KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable);
+    let unanswered = KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable);
     in_order(partitions, &list, offset_of)?.into_iter().collect::<Option<_>>().ok_or(unanswered)
 }
 

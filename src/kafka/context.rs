@@ -86,12 +86,12 @@ impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         let message = self.secrets.hide_in(message);
         let mut inbox = self.inbox();
-        inbox.connection_broke |= matches!(facility, "FAIL" | "REQTMOUT");
+        inbox.connection_broke |= matches!(facility, "FAIL" | "REQTMOUT") && !matches!(level, RDKafkaLogLevel::Debug);
         match level {
             // Debug lines come only when the operator asks for them.
             RDKafkaLogLevel::Debug => info!(target: "librdkafka", facility, "{message}"),
             // One set of properties serves consumers and producers; the others are retries, or come as errors too.
-            _ if inbox.quiet || matches!(facility, "CONFWARN" | "FAIL" | "GETPID" | "TERMINATE") => {
+            _ if inbox.quiet || matches!(facility, "CONFWARN" | "FAIL" | "FATAL" | "GETPID" | "TERMINATE") => {
                 debug!(target: "librdkafka", facility, "{message}");
             }
             RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice => debug!(target: "librdkafka", facility, "{message}"),

@@ -12,12 +12,13 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use tracing::warn;
 
 use super::context::{Context, give_up};
-use super::ffi::{Message, RecordQueue, renew_token};
+use super::ffi::{Message, RecordQueue, renew_token, serve_events};
 use super::partition::{commit_list, list_at, list_of, offset_of};
 use super::{Connection, Partition, cluster};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+const LEAVE_CALM: Duration = Duration::from_millis(100);
 
 /// KIP-848 groups take these from the broker, and refuse them.
 const CLASSIC_DEFAULTS: [(&str, &str); 3] = [
@@ -104,9 +105,6 @@ pub struct Member {
     stopped: HashSet<Partition>,
     /// A rebalance that its owner has been told of and has not answered.
     unanswered: Option<(bool, Vec<Partition>)>,
-    /// Positions as they were just after partitions were moved. librdkafka resets them a moment later, and until
-    /// then they may lie ahead of what has been handled.
-    stale_positions: HashSet<(Partition, i64)>,
     in_group: bool,
     next_probe: Instant,
 }
@@ -140,7 +138,6 @@ impl Member {
             group: group.to_owned(),
             stopped: HashSet::new(),
             unanswered: None,
-            stale_positions: HashSet::new(),
             in_group: false,
             next_probe: Instant::now(),
         })
@@ -148,12 +145,7 @@ impl Member {
 
     /// Must be called often. Gives nothing more until the last event has been answered.
     pub fn poll(&mut self) -> Result<Option<Event>, GroupError> {
-        renew_token(self.consumer.client());
-        match self.consumer.poll(Duration::ZERO) {
-            Some(Ok(_)) => return Err(anyhow!("a record bypassed its queue; this is a bug in logtriage").into()),
-            Some(Err(error)) => self.judge(&error)?,
-            None => {}
-        }
+        serve_events(&self.consumer).try_for_each(|error| self.judge(&error))?;
         if self.unanswered.is_some() {
             return Ok(None);
         }
@@ -276,7 +268,6 @@ impl Member {
         };
         // A stopped partition refuses a seek.
         if positions.is_empty() || (self.stopped.is_empty() && seek().is_ok()) {
-            self.stale_positions = self.raw_positions().collect();
             return Ok(());
         }
         if self.is_cooperative() {
@@ -293,7 +284,10 @@ impl Member {
         }));
         let assigned =
             if self.is_cooperative() { self.consumer.incremental_assign(&list) } else { self.consumer.assign(&list) };
-        self.stale_positions = self.raw_positions().collect();
+        // A fetcher that was running is stopped first, which undoes its adoption. Any answer from librdkafka's main
+        // thread shows that this has happened.
+        drop(self.consumer.assignment());
+        list.elements().iter().for_each(|element| self.queue.adopt(&Partition::of(element)));
         self.unless_fatal(assigned)
     }
 
@@ -332,18 +326,9 @@ impl Member {
     }
 
     /// Unlike the last record's offset, these move past transaction markers and aborted records.
-    pub fn positions(&mut self) -> Vec<(Partition, i64)> {
-        let (stale, fresh): (Vec<_>, _) =
-            self.raw_positions().partition(|position| self.stale_positions.contains(position));
-        self.stale_positions = stale.into_iter().collect();
-        fresh
-    }
-
-    fn raw_positions(&self) -> impl Iterator<Item = (Partition, i64)> + use<> {
+    pub fn positions(&self) -> Vec<(Partition, i64)> {
         let list = self.consumer.position().unwrap_or_default();
-        let positions: Vec<_> =
-            list.elements().iter().filter_map(|element| Some((Partition::of(element), offset_of(element)?))).collect();
-        positions.into_iter()
+        list.elements().iter().filter_map(|element| Some((Partition::of(element), offset_of(element)?))).collect()
     }
 
     pub fn known_end(&self, partition: &Partition) -> Option<i64> {
@@ -390,11 +375,14 @@ impl Drop for Member {
         self.consumer.unsubscribe();
         let deadline = Instant::now() + LEAVE_TIMEOUT;
         let holds_partitions = || self.consumer.assignment().is_ok_and(|assignment| assignment.count() > 0);
-        while Instant::now() < deadline && self.consumer.client().fatal_error().is_none() && holds_partitions() {
-            self.consumer.poll(Duration::from_millis(10));
+        // The request to leave goes out once the partitions are given up. A poll that ends early has served an event.
+        while Instant::now() < deadline && self.consumer.client().fatal_error().is_none() {
+            let calm_at = Instant::now() + LEAVE_CALM;
+            self.consumer.poll(LEAVE_CALM);
+            if Instant::now() >= calm_at && !holds_partitions() {
+                return;
+            }
         }
-        // The request to leave goes out once the fetchers have stopped.
-        self.consumer.poll(Duration::from_millis(100));
     }
 }
 

@@ -12,7 +12,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::context::Context;
-use super::ffi::{Message, RecordQueue, renew_token};
+use super::ffi::{Message, RecordQueue, serve_events};
 use super::member::{CONSUMER_FIXED, fetch_error};
 use super::partition::list_at;
 use super::{Connection, Partition, Prefetch, cluster};
@@ -58,8 +58,7 @@ impl Scanner {
             .collect();
         let mut last_progress = Instant::now();
         while let Some(&waiting) = open.values().next() {
-            renew_token(consumer.client());
-            consumer.poll(Duration::ZERO);
+            serve_events(&consumer).for_each(drop);
             let mut messages = queue.take(512).peekable();
             if messages.peek().is_none() {
                 if last_progress.elapsed() > self.patience {

@@ -129,7 +129,6 @@ impl TransactionalProducer {
         records: impl Iterator<Item = Outgoing<'a>>,
     ) -> (Option<Self>, Result<(), Failure>) {
         let Self { inner, timeout } = self;
-        inner.producer.context().inbox().connection_broke = false;
         // Offsets go first: that request backs off by `retry.backoff.ms`, where one for records waits a fixed 20 ms.
         let opened = (inner.producer.begin_transaction()).and_then(|()| {
             inner.producer.send_offsets_to_transaction(&transaction.offsets, &transaction.ownership, timeout)
@@ -154,6 +153,7 @@ impl TransactionalProducer {
 
     /// After a broken connection librdkafka sends EndTxn again, and the first could still arrive and end a later
     /// transaction (KAFKA-17754). A new producer has a new epoch, which makes the straggler harmless.
+    /// Any break counts, even one between commits, since librdkafka does not log the same failure twice.
     fn unless_resent(self) -> Option<Self> {
         self.serve_events();
         let broke = self.inner.producer.context().inbox().connection_broke;

@@ -10,13 +10,14 @@ mod poller;
 mod reload;
 mod sorter;
 mod start;
+mod streak;
 mod topics;
 mod writer;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::ensure;
 use tracing::warn;
 
 pub use reload::{Reloads, RulesFile};
@@ -30,10 +31,14 @@ use crate::service::Status;
 use crate::topology::Topology;
 use poller::Poller;
 use start::Starts;
+use streak::Streak;
 use writer::Writer;
 
 /// Longer than a KIP-848 session, which is 45 s by default.
 const INSTANCE_PATIENCE: Duration = Duration::from_secs(75);
+/// After an outage a replica can be replaced by its own late request. Twins replace each other again and again.
+const MAX_REPLACEMENTS: usize = 3;
+const REJOIN_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Router {
     pub connection: Connection,
@@ -59,19 +64,19 @@ impl Router {
         let topics: Vec<_> = input.topics.iter().map(String::as_str).collect();
         let prefetch = Prefetch { queue_bytes: self.memory_bytes / 32 };
         let mut poller = Poller::new(&self, writer, starts);
-        let began = Instant::now();
+        let (mut replaced, mut kept_out) = (Streak::default(), Streak::default());
         while !self.status.is_stopping() {
             let mut member = Member::join(&self.connection, &input.group, Some(&self.instance), &topics, prefetch)?;
-            match poller.run(&mut member) {
+            let gives_up = match poller.run(&mut member) {
                 Ok(()) => break,
-                Err(GroupError::InstanceInUse) if began.elapsed() < INSTANCE_PATIENCE => {
-                    warn!("waiting for the session of the last replica named `{}` to end", self.instance);
-                    self.status.beat();
-                    std::thread::sleep(Duration::from_millis(500));
-                }
-                Err(GroupError::InstanceInUse | GroupError::Replaced) => bail!(twin_message(&self.instance)),
                 Err(GroupError::Other(error)) => return Err(error),
-            }
+                Err(GroupError::Replaced) => replaced.extend(Instant::now()).0 >= MAX_REPLACEMENTS,
+                Err(GroupError::InstanceInUse) => kept_out.extend(Instant::now()).1 > INSTANCE_PATIENCE,
+            };
+            ensure!(!gives_up, twin_message(&self.instance));
+            warn!("another session holds the name `{}`; joining again", self.instance);
+            poller.abandon_assignment()?;
+            std::thread::sleep(REJOIN_PAUSE);
         }
         Ok(())
     }

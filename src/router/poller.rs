@@ -76,6 +76,17 @@ impl<'r> Poller<'r> {
         Ok(self.commit_all(member)?)
     }
 
+    /// Forgets all that was read under a membership that has ended without a revoke.
+    pub fn abandon_assignment(&mut self) -> anyhow::Result<()> {
+        self.router.status.set_ready(false);
+        self.await_writer()?;
+        self.filling.clear();
+        mem::take(&mut self.assignment)
+            .iter_mut()
+            .for_each(|progress| self.router.metrics.forget_lag(&progress.partition));
+        Ok(())
+    }
+
     fn turn(&mut self, member: &mut Member) -> Result<(), GroupError> {
         self.collect_report()?;
         // An event must be answered before anything more is read or sealed.
@@ -190,11 +201,11 @@ impl<'r> Poller<'r> {
 
     fn await_writer(&mut self) -> anyhow::Result<()> {
         loop {
+            self.router.status.beat();
             self.collect_report()?;
             if !self.writer.is_busy() {
                 return Ok(());
             }
-            self.router.status.beat();
             thread::park_timeout(LONGEST_SLEEP);
         }
     }

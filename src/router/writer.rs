@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::batch::Batch;
 use super::limits::Limits;
+use super::streak::Streak;
 use super::topics::{START_PATIENCE, cannot_start};
 use super::{Router, twin_message};
 use crate::kafka::{
@@ -19,9 +20,8 @@ use crate::metrics::{RouterMetrics, TransactionOutcome};
 use crate::service::Status;
 
 const RESTART_PATIENCE: Duration = Duration::from_secs(5);
-/// A pause fences a producer once. This many times in a row, each soon after the start, means that it has a twin.
-const MAX_QUICK_FENCES: usize = 5;
-const QUICK_FENCE: Duration = Duration::from_secs(3);
+/// A pause fences a producer once. A streak this long means that it has a twin.
+const MAX_FENCES: usize = 6;
 
 pub struct Job {
     pub batch: Batch,
@@ -60,8 +60,7 @@ impl Writer {
             status: Arc::clone(&router.status),
             producer: None,
             producer_record_bytes: DEFAULT_MAX_MESSAGE_BYTES,
-            producer_started: Instant::now(),
-            quick_fences: 0,
+            fences: Streak::default(),
             turn: fastrand::usize(..1 << 20),
         };
         worker.start_producer(START_PATIENCE).map_err(|failure| anyhow!(cannot_start(&failure)))?;
@@ -110,8 +109,7 @@ struct Worker {
     producer: Option<TransactionalProducer>,
     /// The largest record that the producer takes. Its buffers have this size, so it grows only when it must.
     producer_record_bytes: usize,
-    producer_started: Instant,
-    quick_fences: usize,
+    fences: Streak,
     /// Picks the partition for keyless records.
     turn: usize,
 }
@@ -158,9 +156,7 @@ impl Worker {
             Failure::Fatal(message) => bail!("{message}"),
             Failure::Transient(_) => {}
             Failure::Fenced => {
-                self.quick_fences =
-                    if self.producer_started.elapsed() < QUICK_FENCE { self.quick_fences + 1 } else { 0 };
-                anyhow::ensure!(self.quick_fences < MAX_QUICK_FENCES, twin_message(&self.instance));
+                anyhow::ensure!(self.fences.extend(Instant::now()).0 < MAX_FENCES, twin_message(&self.instance));
             }
             Failure::TooLarge { topic } => self.learn_limit(topic, batch)?,
         }
@@ -207,7 +203,6 @@ impl Worker {
         let sizes = (self.limits.batch_bytes, self.producer_record_bytes);
         self.producer =
             Some(TransactionalProducer::start(&self.connection, &self.transactional_id, topics, sizes, patience)?);
-        self.producer_started = Instant::now();
         Ok(())
     }
 }

@@ -5,16 +5,30 @@ use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use rdkafka::bindings as rd;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
 
 use super::{bytes, c_text};
 use crate::kafka::Partition;
 use crate::kafka::context::Context;
 use crate::record::HeaderBuf;
+
+/// Serves every event that waits, and yields the errors among them. The crate's `poll` gives `None` both after a log
+/// line and on an empty queue.
+pub fn serve_events(consumer: &BaseConsumer<Context>) -> impl Iterator<Item = KafkaError> {
+    super::renew_token(consumer.client());
+    // SAFETY: the client is alive.
+    let waiting = unsafe { rd::rd_kafka_outq_len(consumer.client().native_ptr()) };
+    // Always once, which also shows the group that this member is alive.
+    (0..waiting.max(1)).filter_map(|_| consumer.poll(Duration::ZERO)).map(|polled| polled.err().unwrap_or(STRAY_RECORD))
+}
+
+/// Stands for a record that reached the crate's queue, where it would be lost.
+const STRAY_RECORD: KafkaError = KafkaError::MessageConsumptionFatal(RDKafkaErrorCode::Fatal);
 
 pub struct RecordQueue {
     queue: *mut rd::rd_kafka_queue_t,
