@@ -1,0 +1,265 @@
+//! Exactly once under faults, judged by the ids in the payloads.
+//!
+//! `LOGTRIAGE_TEST_FAULTS` sets how many faults the storm has, and `LOGTRIAGE_TEST_SEED` their order.
+
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use futures_executor::block_on;
+use nix::sys::signal::Signal;
+use rdkafka::admin::{AdminOptions, NewPartitions};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use crate::ingest::Door;
+use crate::support::cluster::{Cluster, Extras, Listener};
+use crate::support::process::Process;
+use crate::support::proxy::{self, Cut, Trigger};
+use crate::support::trial::{PARTITIONS, Trial, kind_of, payload};
+use crate::support::{eventually, free_port, wait_until};
+
+const NODES: usize = 3;
+const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
+const PROTOCOLS: [&[&str]; 3] = [
+    &["-X", "session.timeout.ms=4000"],
+    &["-X", "session.timeout.ms=4000", "-X", "partition.assignment.strategy=cooperative-sticky"],
+    &["-X", "group.protocol=consumer"],
+];
+/// Past both the session and the transaction timeout.
+const ZOMBIE_SLEEP: Duration = Duration::from_millis(5_500);
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Zombie,
+    Join,
+    Leave,
+    CutCommit(Cut),
+    AddPartition,
+    /// Each node leads some partitions, and holds some of the coordinators.
+    LoseBroker(usize),
+    /// The lane starts to refuse its largest records in mid-transaction.
+    LowerLimit,
+}
+
+struct Storm<'t> {
+    trial: &'t Trial,
+    arguments: Vec<&'static str>,
+    replicas: Vec<Process>,
+    trigger: Trigger,
+    partitions: &'t AtomicI32,
+    lane_limit: usize,
+    random: fastrand::Rng,
+}
+
+impl Storm<'_> {
+    fn inflict(&mut self, fault: Fault) {
+        sleep(Duration::from_millis(self.random.u64(..300)));
+        let victim = self.random.usize(..self.replicas.len());
+        match fault {
+            Fault::Kill => {
+                let port = self.replicas.swap_remove(victim).port;
+                self.replicas.push(self.trial.start_on("run", port, &self.arguments));
+            }
+            Fault::Zombie => {
+                self.replicas[victim].signal(Signal::SIGSTOP);
+                sleep(ZOMBIE_SLEEP);
+                self.replicas[victim].signal(Signal::SIGCONT);
+            }
+            Fault::Leave if self.replicas.len() > 2 => self.replicas.swap_remove(victim).stop(),
+            Fault::Join | Fault::Leave => self.replicas.push(self.trial.router(&self.arguments)),
+            Fault::CutCommit(cut) => {
+                *self.trigger.lock().unwrap() = Some(cut);
+                wait_until("a commit is cut", || self.trigger.lock().unwrap().is_none());
+            }
+            Fault::AddPartition => {
+                let (topic, count) = (self.trial.topic("raw"), self.partitions.load(Relaxed) + 1);
+                block_on(
+                    self.trial
+                        .admin()
+                        .create_partitions([&NewPartitions::new(&topic, count as usize)], &AdminOptions::new()),
+                )
+                .unwrap();
+                self.partitions.store(count, Relaxed);
+            }
+            Fault::LoseBroker(node) => {
+                self.trial.cluster.signal(node, "KILL");
+                sleep(Duration::from_secs(1));
+                self.await_progress();
+                self.trial.cluster.launch(node);
+                self.trial.cluster.await_all();
+            }
+            Fault::LowerLimit => {
+                self.lane_limit = self.lane_limit * 9 / 10;
+                self.trial.configure("low", "max.message.bytes", &self.lane_limit.to_string());
+            }
+        }
+        self.await_progress();
+    }
+
+    fn await_progress(&mut self) {
+        let before = eventually("the offsets can be read", || self.trial.committed());
+        wait_until("routing resumes", || {
+            assert!(self.replicas.iter_mut().all(Process::is_running), "a replica has exited");
+            self.trial.committed() > Some(before + 100)
+        });
+        for replica in &self.replicas {
+            replica.await_status("/readyz", 200);
+        }
+    }
+}
+
+/// Writes in every codec, in and out of transactions, of which some are aborted. What Kafka commits is the truth.
+fn feed(trial: &Trial, partitions: &AtomicI32, done: &AtomicBool) {
+    let (topic, transactional_id, timeout) = (trial.topic("raw"), trial.topic("feeder"), Duration::from_secs(10));
+    let mut ids = 0..;
+    for (round, codec) in CODECS.iter().cycle().enumerate().take_while(|_| !done.load(Relaxed)) {
+        let transactional = round % 2 == 1;
+        let settings = [
+            ("compression.type", *codec),
+            ("message.timeout.ms", "8000"),
+            ("transaction.timeout.ms", "8000"),
+            ("transactional.id", &transactional_id),
+        ];
+        let producer = trial.producer(&settings[..if transactional { 4 } else { 2 }]);
+        let mut write = |abort| {
+            if transactional {
+                producer.begin_transaction()?;
+            }
+            ids.by_ref().take(800).for_each(|id| send(&producer, &topic, id, partitions.load(Relaxed)));
+            producer.flush(timeout)?;
+            match (transactional, abort) {
+                (true, true) => producer.abort_transaction(timeout),
+                (true, false) => producer.commit_transaction(timeout),
+                (false, _) => Ok(()),
+            }
+        };
+        // After a failure the next round simply makes a new producer.
+        if !transactional || producer.init_transactions(timeout).is_ok() {
+            let _ = (0..12).try_for_each(|step| write(step % 4 == 2));
+        }
+    }
+}
+
+fn send(producer: &BaseProducer, topic: &str, id: u64, partitions: i32) {
+    let partition = id as i32 % partitions;
+    let value = if id % 500 == 3 {
+        let noise: String =
+            std::iter::repeat_with(fastrand::alphanumeric).take(fastrand::usize(10_000..60_000)).collect();
+        format!(r#"{{"id":{id},"level":"{}","noise":"{noise}"}}"#, kind_of(id).0)
+    } else {
+        payload(id)
+    };
+    let key = [0xff, 0, partition as u8, (id % 3) as u8];
+    let mut record = BaseRecord::to(topic).partition(partition).payload(&value);
+    record.key = (!id.is_multiple_of(11)).then_some(&key[..]);
+    record.headers = id.is_multiple_of(7).then(|| OwnedHeaders::new().insert(Header { key: "", value: None::<&str> }));
+    // A record that is not queued is not in the input, so nothing is expected of it.
+    let _ = producer.send(record);
+}
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().unwrap())
+}
+
+#[test]
+fn a_storm_of_faults_loses_and_doubles_nothing() {
+    let [ports, advertised] = [(); 2].map(|()| Vec::from_iter((0..NODES).map(|_| free_port())));
+    let trigger = Trigger::default();
+    advertised.iter().zip(&ports).for_each(|(&port, &broker)| proxy::start(port, broker, trigger.clone()));
+    let brokers = advertised.iter().map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",");
+    let proxied = Listener { name: "PROXIED", protocol: "PLAINTEXT", ports, advertised };
+    let cluster = Cluster::start(NODES, &Extras { listeners: vec![proxied], ..Extras::default() });
+    let mut random = fastrand::Rng::with_seed(setting("LOGTRIAGE_TEST_SEED").unwrap_or(1));
+
+    for (index, protocol) in PROTOCOLS.into_iter().enumerate() {
+        let mut trial = Trial::on(cluster.clone()).with_topics();
+        trial.brokers.clone_from(&brokers);
+        trial.configure("low", "max.message.bytes", "50000");
+        let arguments = [protocol, &["-X", "transaction.timeout.ms=3000"]].concat();
+        let (partitions, done) = (AtomicI32::new(PARTITIONS), AtomicBool::new(false));
+        let replicas = vec![trial.router(&arguments).ready(), trial.router(&arguments).ready()];
+        let mut storm = Storm {
+            trial: &trial,
+            arguments,
+            replicas,
+            trigger: trigger.clone(),
+            partitions: &partitions,
+            lane_limit: 50_000,
+            random: random.fork(),
+        };
+        let deck = |turn: usize| {
+            use Fault::*;
+            [
+                Kill,
+                Kill,
+                Zombie,
+                Join,
+                Leave,
+                CutCommit(Cut::BeforeRequest),
+                CutCommit(Cut::BeforeAnswer),
+                AddPartition,
+                LoseBroker(turn % NODES),
+                LowerLimit,
+            ]
+        };
+        let count = setting("LOGTRIAGE_TEST_FAULTS")
+            .map_or(deck(0).len(), |faults| (faults as usize).div_ceil(PROTOCOLS.len()));
+        let mut faults: Vec<_> = (index..).flat_map(deck).take(count).collect();
+        random.shuffle(&mut faults);
+
+        thread::scope(|scope| {
+            scope.spawn(|| feed(&trial, &partitions, &done));
+            let inflicted = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                faults
+                    .iter()
+                    .inspect(|fault| eprintln!("{protocol:?}: {fault:?}"))
+                    .for_each(|&fault| storm.inflict(fault));
+            }));
+            done.store(true, Relaxed);
+            inflicted.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        });
+        let records = trial.assert_exactly_once();
+        let (code, report) = trial.audit();
+        assert_eq!((code, &report[0]["present"]), (Some(0), &records.into()), "{report:?}");
+        eprintln!("{protocol:?}: {count} faults, {records} records, none lost or doubled");
+    }
+}
+
+#[test]
+fn a_broker_that_goes_away_is_waited_for() {
+    let trial = Trial::on(Cluster::start(1, &Extras::default())).with_topics();
+    trial.send_ids(0..200_000);
+    let mut door = Door::open(&trial, &["--memory", "16MiB"]);
+    wait_until("routing has begun", || trial.committed() > Some(0));
+    trial.cluster.signal(0, "KILL");
+
+    door.router.await_status("/readyz", 503);
+    let (status, retry_after, _) = door.post("/logs", &[], payload(200_000));
+    assert_eq!((status, retry_after), (503, true));
+    sleep(Duration::from_secs(12));
+    assert_eq!(door.router.get("/healthz").unwrap().0, 200);
+    assert!(door.router.resident_mib() < 16 + 64, "{} MiB", door.router.resident_mib());
+
+    trial.cluster.launch(0);
+    door.router.await_status("/readyz", 200);
+    assert_eq!(trial.assert_exactly_once(), 200_000);
+    door.router.stop();
+}
+
+#[test]
+fn of_two_replicas_with_one_name_one_stops_with_a_clear_message() {
+    for protocol in [PROTOCOLS[0], PROTOCOLS[2]] {
+        let trial = Trial::new();
+        let arguments = [protocol, &["--instance", "twin"]].concat();
+        let mut twins = vec![trial.router(&arguments).ready(), trial.router(&arguments)];
+        let mut ids = (0..).step_by(100);
+        let stopped = eventually("one of them stops", || {
+            ids.next().into_iter().for_each(|first| trial.send_ids(first..first + 100));
+            twins.iter_mut().position(|twin| !twin.is_running())
+        });
+        twins.remove(stopped).fails_with("give each replica its own --instance");
+        trial.assert_exactly_once();
+    }
+}

@@ -1,0 +1,11 @@
+//! The `logtriage` command against real Apache Kafka brokers. `support::host` says where they run.
+
+mod audit;
+mod deliver;
+mod faults;
+mod ingest;
+mod monitoring;
+mod routing;
+mod security;
+mod startup;
+mod support;
