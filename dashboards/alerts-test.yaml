@@ -1,0 +1,123 @@
+# Run with `promtool test rules`. Each alert stays quiet while all is well, and fires once it is not.
+rule_files: [alerts.yaml]
+tests:
+  - name: the last replica loses its partitions
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_assigned_partitions{job="lt", instance="a"}', values: 6x5 0x9 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriageNotRouting, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: LogtriageNotRouting
+        exp_alerts:
+          - exp_labels: { job: lt, severity: critical }
+            exp_annotations: { summary: "No replica holds an input partition." }
+  - name: the last replica is gone
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_assigned_partitions{job="lt", instance="a"}', values: 6x5 stale }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriageNotRouting, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: LogtriageNotRouting
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "No replica holds an input partition." }
+  - name: lag outgrows the slowest lane's period
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_input_lag_seconds{job="lt", instance="a"}', values: 60x5 200x9 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriageInputLagging, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: LogtriageInputLagging
+        exp_alerts:
+          - exp_labels: { job: lt, severity: critical }
+            exp_annotations: { summary: "A fatal record would wait over two minutes behind the raw backlog." }
+  - name: only the top lane's latency counts
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_lane_info{job="lt", instance="a", lane="top", rank="1"}', values: 1x30 }
+      - { series: 'logtriage_lane_info{job="lt", instance="a", lane="low", rank="2"}', values: 1x30 }
+      - { series: 'logtriage_routing_latency_seconds_bucket{job="lt", instance="a", lane="top", le="1"}', values: 0+60x12 720x18 }
+      - { series: 'logtriage_routing_latency_seconds_bucket{job="lt", instance="a", lane="top", le="30"}', values: 0+60x30 }
+      - { series: 'logtriage_routing_latency_seconds_bucket{job="lt", instance="a", lane="top", le="+Inf"}', values: 0+60x30 }
+      - { series: 'logtriage_routing_latency_seconds_bucket{job="lt", instance="a", lane="low", le="1"}', values: 0x30 }
+      - { series: 'logtriage_routing_latency_seconds_bucket{job="lt", instance="a", lane="low", le="30"}', values: 0+900x30 }
+      - { series: 'logtriage_routing_latency_seconds_bucket{job="lt", instance="a", lane="low", le="+Inf"}', values: 0+900x30 }
+    alert_rule_test:
+      - { eval_time: 12m, alertname: LogtriageTopLaneSlow, exp_alerts: [] }
+      - eval_time: 25m
+        alertname: LogtriageTopLaneSlow
+        exp_alerts:
+          - exp_labels: { job: lt, severity: warning }
+            exp_annotations: { summary: "Records take over five seconds to reach the top lane." }
+  - name: one abort is normal and a stream of them is not
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_transactions_total{job="lt", instance="a", outcome="aborted"}', values: 0 1x9 1+5x9 }
+      - { series: 'logtriage_transactions_total{job="lt", instance="a", outcome="committed"}', values: 0+900x20 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: LogtriageTransactionsFailing, exp_alerts: [] }
+      - eval_time: 16m
+        alertname: LogtriageTransactionsFailing
+        exp_alerts:
+          - exp_labels: { job: lt, instance: a, severity: warning }
+            exp_annotations: { summary: "Transactions keep failing." }
+  - name: retention overtakes a running replica
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_input_lost_records_total{job="lt", instance="a"}', values: 0x40 70x9 }
+    alert_rule_test:
+      - { eval_time: 39m, alertname: LogtriageRecordsLost, exp_alerts: [] }
+      - eval_time: 43m
+        alertname: LogtriageRecordsLost
+        exp_alerts:
+          - exp_labels: { job: lt, severity: critical }
+            exp_annotations: { summary: "Retention removed records before they were read." }
+  - name: a replica finds the loss before its first scrape
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_input_lost_records_total{job="lt", instance="a"}', values: 70x60 }
+    alert_rule_test:
+      - { eval_time: 50m, alertname: LogtriageRecordsLost, exp_alerts: [] }
+      - eval_time: 1m
+        alertname: LogtriageRecordsLost
+        exp_alerts:
+          - exp_labels: { job: lt, severity: critical }
+            exp_annotations: { summary: "Retention removed records before they were read." }
+  - name: a bad file stays in place
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_rules_last_reload_successful{job="lt", instance="a"}', values: 1x5 0x9 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriageRulesRefused, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: LogtriageRulesRefused
+        exp_alerts:
+          - exp_labels: { job: lt, instance: a, severity: warning }
+            exp_annotations: { summary: "The topology file was refused, and a restart would fail or change the lanes." }
+  - name: a producer changes its format
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_unknown_severity_records_total{job="lt", instance="a"}', values: 0+5x20 100+90x40 }
+      - { series: 'logtriage_routed_records_total{job="lt", instance="a"}', values: 0+100x61 }
+    alert_rule_test:
+      - { eval_time: 20m, alertname: LogtriageSeverityUnread, exp_alerts: [] }
+      - eval_time: 55m
+        alertname: LogtriageSeverityUnread
+        exp_alerts:
+          - exp_labels: { job: lt, severity: warning }
+            exp_annotations: { summary: "Over a quarter of the records have no severity that logtriage can read." }
+  - name: the destination stops taking records
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_deliver_backlog_records{job="lt", instance="a"}', values: 500x20 }
+      - { series: 'logtriage_deliver_records_total{job="lt", instance="a"}', values: 0+100x5 500x14 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriageDeliveryStalled, exp_alerts: [] }
+      - eval_time: 14m
+        alertname: LogtriageDeliveryStalled
+        exp_alerts:
+          - exp_labels: { job: lt, severity: critical }
+            exp_annotations: { summary: "Records wait in the lanes and none is delivered." }

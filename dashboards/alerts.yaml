@@ -1,0 +1,62 @@
+# Prometheus alert rules. docs/monitoring.md has a runbook paragraph under each alert's name.
+groups:
+  - name: logtriage
+    rules:
+      - alert: LogtriageNotRouting
+        expr: sum by (job) (logtriage_assigned_partitions) == 0 or absent(logtriage_assigned_partitions)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica holds an input partition.
+      - alert: LogtriageInputLagging
+        expr: max by (job) (logtriage_input_lag_seconds) > 120
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A fatal record would wait over two minutes behind the raw backlog.
+      - alert: LogtriageTopLaneSlow
+        expr: |
+          histogram_quantile(0.99, sum by (job, le) (
+            rate(logtriage_routing_latency_seconds_bucket[5m])
+            and on (job, instance, lane) logtriage_lane_info{rank="1"}
+          )) > 5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Records take over five seconds to reach the top lane.
+      - alert: LogtriageTransactionsFailing
+        expr: sum by (job, instance) (increase(logtriage_transactions_total{outcome!="committed"}[10m])) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: Transactions keep failing.
+      - alert: LogtriageRecordsLost
+        expr: |
+          sum by (job) (increase(logtriage_input_lost_records_total[30m])) > 0
+          or sum by (job) (increase(logtriage_deliver_lost_records_total[30m])) > 0
+          or sum by (job) (logtriage_input_lost_records_total unless logtriage_input_lost_records_total offset 30m) > 0
+          or sum by (job) (logtriage_deliver_lost_records_total unless logtriage_deliver_lost_records_total offset 30m) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Retention removed records before they were read.
+      - alert: LogtriageRulesRefused
+        expr: logtriage_rules_last_reload_successful == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The topology file was refused, and a restart would fail or change the lanes.
+      - alert: LogtriageSeverityUnread
+        expr: |
+          sum by (job) (rate(logtriage_unknown_severity_records_total[15m]))
+          / sum by (job) (rate(logtriage_routed_records_total[15m])) > 0.25
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Over a quarter of the records have no severity that logtriage can read.
+      - alert: LogtriageDeliveryStalled
+        expr: |
+          sum by (job) (logtriage_deliver_backlog_records) > 0
+          and sum by (job) (rate(logtriage_deliver_records_total[3m])) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Records wait in the lanes and none is delivered.
