@@ -1,4 +1,3 @@
-#![expect(missing_docs, reason = "criterion's macro makes a public function")]
 //! The reader, the rules and the splice, on records of several sizes and shapes: `cargo bench`.
 
 use std::hint::black_box;

@@ -71,8 +71,8 @@ spec:
             httpGet: { path: /readyz, port: metrics }
             periodSeconds: 5
           resources:
-            requests: { cpu: 250m, memory: 256Mi }
-            limits: { memory: 256Mi }
+            requests: { cpu: 250m, memory: 384Mi }
+            limits: { memory: 384Mi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

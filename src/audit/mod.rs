@@ -9,12 +9,10 @@ use std::time::Duration;
 use chrono::Utc;
 pub use ledger::{Ledger, offset_runs};
 
-use crate::deliver::REFUSED_REASON;
-use crate::kafka::{Cluster, Connection, Message, Partition, Scanner};
-use crate::metrics::DeadReason;
+use crate::kafka::{Cluster, Connection, Partition, Scanner};
 use crate::record::trailer::{Source, Trailer};
-use crate::record::{HeaderBuf, Record};
-use crate::router::{REASON_HEADER, SOURCE_HEADER, first_offset};
+use crate::record::{HeaderBuf, Record, dead_letter};
+use crate::router::first_offset;
 use crate::rules::Classifier;
 use crate::topology::Topology;
 
@@ -57,7 +55,7 @@ impl Audit {
         // Ends are taken after the offsets, so that they cover every record that those offsets vouch for.
         let topics: Vec<_> = self.topology.output_topics().collect();
         let outputs = self.partitions(&topics)?;
-        let ends = self.scanner.ends(&outputs)?;
+        let ends = self.scanner.uncommitted_ends(&outputs)?;
         let ranges: Ranges = self
             .cluster
             .earliest(&outputs)?
@@ -125,7 +123,8 @@ impl Audit {
         self.scanner.scan(ranges, |index, message| {
             self.progress.inc(1);
             let source = if ranges[index].0.topic == self.topology.dead_letter {
-                dead_letter_source(message, &mut headers)
+                message.copy_headers(&mut headers);
+                dead_letter::stands_for(headers.view())
             } else {
                 message.value().and_then(Trailer::read).map(|trailer| trailer.source)
             };
@@ -163,14 +162,4 @@ impl Audit {
             ControlFlow::Continue(())
         })
     }
-}
-
-/// `None` for a dead letter that is a copy of a lane record.
-fn dead_letter_source<'h>(message: &Message<'_>, headers: &'h mut HeaderBuf) -> Option<Source<'h>> {
-    message.copy_headers(headers);
-    let headers = headers.view();
-    let header = |wanted: &str| { headers }.find(|(name, _)| *name == wanted.as_bytes())?.1;
-    let reason = header(REASON_HEADER)?;
-    let is_copy = [DeadReason::Truncated.as_str(), REFUSED_REASON].iter().any(|copy| copy.as_bytes() == reason);
-    Source::parse(header(SOURCE_HEADER).filter(|_| !is_copy)?)
 }

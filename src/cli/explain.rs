@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -13,6 +14,7 @@ use serde_json::Value;
 use super::classify::input;
 use super::options::{JsonOption, TopologyOption};
 use super::print;
+use crate::record::dead_letter::DeadReason;
 use crate::record::{HeaderBuf, Payload, Record, SeveritySource};
 use crate::rules::{Classifier, Decision};
 use crate::terminal::{Table, counted, excerpt};
@@ -20,7 +22,7 @@ use crate::topology::{Name, ScoreEffect};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The record [default: each record on stdin]
+    /// A record, or a file of records [default: stdin]
     record: Option<OsString>,
     #[command(flatten)]
     topology: TopologyOption,
@@ -57,15 +59,19 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         match (explanation, args.output.json) {
             (Ok(explanation), true) => print(format_args!("{}\n", serde_json::to_string(&explanation)?)),
             (Ok(explanation), false) => print(format_args!("{separator}{explanation}")),
-            (Err(reason), true) => print(format_args!("{}\n", serde_json::json!({ "dead_letter": reason.as_str() }))),
+            (Err(reason), true) => {
+                print(format_args!("{}\n", serde_json::json!({ "dead_letter": DeadReason::from(reason).as_str() })))
+            }
             (Err(reason), false) => print(format_args!("{separator}{reason}, so it becomes a dead letter\n")),
         }
     };
     match &args.record {
-        Some(record) if record != "-" => explain(record.as_bytes())?,
-        _ => input::for_each_record(&[], false, |event| event.record().map_or(Ok(()), &mut explain))?,
+        Some(record) if record != "-" && !Path::new(record).is_file() => explain(record.as_bytes())?,
+        file => input::for_each_record(&Vec::from_iter(file.iter().map(Into::into)), false, |event| {
+            event.record().map_or(Ok(()), &mut explain)
+        })?,
     }
-    ensure!(explained > 0, "there is no record on stdin");
+    ensure!(explained > 0, "there is no record to explain");
     Ok(())
 }
 

@@ -28,7 +28,7 @@ pub struct Args {
     /// A name that no other replica has, and that survives a restart [default: host name and metrics port]
     #[arg(long, env = "LOGTRIAGE_INSTANCE", value_name = "NAME", value_parser = instance)]
     instance: Option<String>,
-    /// The memory for records on their way through; the process takes about 30 MiB more
+    /// The memory for records that are being routed; the rest of the process, and ingest, come on top
     #[arg(long, env = "LOGTRIAGE_MEMORY", value_name = "SIZE", default_value = DEFAULT_MEMORY, value_parser = size::<{ 16 << 10 }, 4096>)]
     memory: usize,
     /// Make the topics that do not exist

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tracing::error;
 
 use super::destination::{Batching, Outcome, Parcel};
-use super::progress::{Arrival, Progress};
+use super::progress::{Novelty, Progress};
 use super::round::Round;
 use super::schedule::{LaneState, LaneView, Pick};
 use crate::kafka::{Event, Member, Partition, Resume};
@@ -19,7 +19,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 const RECORDS_PER_TAKE: usize = 128;
 
-struct Owned {
+struct OwnedPartition {
     progress: Progress,
     saved: Option<(i64, String)>,
 }
@@ -31,9 +31,12 @@ pub struct Lane {
     member: Member,
     batching: Batching,
     metrics: LaneMetrics,
-    partitions: BTreeMap<i32, Owned>,
+    partitions: BTreeMap<i32, OwnedPartition>,
     /// A rebalance that waits for the delivery under way.
     event: Option<Event>,
+    event_came_at: Instant,
+    /// Asking for offsets blocks every lane, so a failure is not repeated at once.
+    may_ask_at: Instant,
     /// Until then the round stays open, so that it orders records from every partition.
     settling_until: Option<Instant>,
     /// When the round's first record will have waited the lane's period.
@@ -53,6 +56,8 @@ impl Lane {
             topic: topic.to_owned(),
             partitions: BTreeMap::new(),
             event: None,
+            event_came_at: Instant::now(),
+            may_ask_at: Instant::now(),
             settling_until: Some(Instant::now() + JOIN_PATIENCE),
             gathered_at: None,
             in_flight: None,
@@ -68,10 +73,18 @@ impl Lane {
     /// Serves the group, and fills the round.
     pub fn serve(&mut self, now: Instant, now_ms: i64) -> anyhow::Result<()> {
         if let Some(event) = self.member.poll()? {
-            self.event = Some(event);
+            (self.event, self.event_came_at) = (Some(event), now);
         }
-        if self.event.is_some() || self.member.has_stopped() {
-            return if self.is_in_flight() { Ok(()) } else { self.rebalance() };
+        if self.event.is_some() {
+            // A destination that hangs must not hold up the whole group. Its records may then be sent twice.
+            if now >= self.event_came_at + JOIN_PATIENCE {
+                self.in_flight.iter_mut().for_each(|pick| pick.count = 0);
+            }
+            return if self.in_flight.is_some_and(|pick| pick.count > 0) { Ok(()) } else { self.rebalance(now) };
+        }
+        // If retention has overtaken a partition, the round holds the last copy of its records.
+        if self.member.has_stopped() && self.round.waiting().is_empty() {
+            return self.rebalance(now);
         }
         while self.round.room() > 0 && self.take_records(now_ms)? > 0 {}
         if self.settling_until.is_some_and(|until| now >= until || self.round.room() == 0 || self.has_read_all()) {
@@ -92,26 +105,31 @@ impl Lane {
         self.member.take(self.round.room().min(RECORDS_PER_TAKE), |message| {
             let (partition, offset) = (message.partition(), message.offset());
             match self.partitions.get_mut(&partition).map(|owned| owned.progress.arrive(offset)) {
-                Some(Arrival::New) => {
+                Some(Novelty::New) => {
                     let (value, timestamp_ms) =
                         (message.value().unwrap_or_default(), message.timestamp_ms().unwrap_or(now_ms));
                     self.round.add(partition, offset, value, timestamp_ms, now_ms);
                 }
-                Some(Arrival::Delivered) => self.round.skip(),
-                Some(Arrival::Repeat) | None => {}
+                Some(Novelty::Delivered) => self.round.skip(),
+                Some(Novelty::Repeat) | None => {}
             }
         })
     }
 
     fn has_read_all(&mut self) -> bool {
         self.catch_up();
-        let is_read =
-            |(&index, owned): (&i32, &Owned)| self.end_of(index).is_some_and(|end| owned.progress.next() >= end);
+        let is_read = |(&index, owned): (&i32, &OwnedPartition)| {
+            self.end_of(index).is_some_and(|end| owned.progress.next() >= end)
+        };
         self.member.is_in_group() && self.partitions.iter().all(is_read)
     }
 
     /// Saves the progress, drops the round, and resumes every partition that is left or new from what was saved.
-    fn rebalance(&mut self) -> anyhow::Result<()> {
+    fn rebalance(&mut self, now: Instant) -> anyhow::Result<()> {
+        if now < self.may_ask_at {
+            return Ok(());
+        }
+        self.may_ask_at = now + JOIN_PATIENCE / 3;
         self.save_progress(true);
         self.round.clear();
         self.gathered_at = None;
@@ -139,7 +157,7 @@ impl Lane {
                 kept = resumes.into_iter().map(|resume| (resume.partition, resume.offset)).collect();
             }
         }
-        self.event = None;
+        (self.event, self.may_ask_at) = (None, now);
         self.settling_until =
             Some(Instant::now() + if self.member.is_in_group() { FETCH_PATIENCE } else { JOIN_PATIENCE });
         self.member.reposition(&kept)
@@ -154,13 +172,16 @@ impl Lane {
             }
             // The note counts records from the committed offset, so it is void once some of them are gone.
             let note = resume.committed.as_ref().filter(|_| lost == 0).map_or("", |(_, note)| note);
-            let owned = Owned { progress: Progress::resume(resume.offset, note), saved: resume.committed.clone() };
+            let owned =
+                OwnedPartition { progress: Progress::resume(resume.offset, note), saved: resume.committed.clone() };
             self.partitions.insert(resume.partition.index, owned);
         }
     }
 
     pub fn view(&self, now: Instant, allowance: usize) -> LaneView<'_> {
-        let state = if self.is_in_flight() || self.event.is_some() || self.settling_until.is_some() {
+        let state = if self.event.is_some() && now >= self.event_came_at + JOIN_PATIENCE {
+            LaneState::Idle
+        } else if self.is_in_flight() || self.event.is_some() || self.settling_until.is_some() {
             LaneState::Busy
         } else if !self.round.is_closed() {
             LaneState::Idle
@@ -205,7 +226,7 @@ impl Lane {
                 self.metrics.refused.inc();
                 self.finish(count);
             }
-            Outcome::Split => self.most = count.div_ceil(2),
+            Outcome::Split => self.most = count.div_ceil(2).max(1),
             Outcome::Retry { after } => {
                 let backoff = FIRST_BACKOFF.saturating_mul(1 << self.failures.min(10)).min(LONGEST_BACKOFF);
                 self.retry_at = Some(now + backoff.mul_f64(0.5 + fastrand::f64() / 2.0).max(*after));
@@ -233,7 +254,6 @@ impl Lane {
         }
     }
 
-    /// With `wait`, every partition is committed, in case an earlier commit failed.
     pub fn save_progress(&mut self, wait: bool) {
         if self.member.assignment_lost() {
             return;
@@ -241,10 +261,10 @@ impl Lane {
         if self.event.is_none() && !self.member.has_stopped() {
             self.catch_up();
         }
-        let mut changed = Vec::new();
+        let (mut changed, all) = (Vec::new(), self.member.take_commit_failure() || wait);
         for (&index, owned) in &mut self.partitions {
             let checkpoint = owned.progress.checkpoint();
-            if owned.saved.replace(checkpoint.clone()).as_ref() != Some(&checkpoint) || wait {
+            if owned.saved.replace(checkpoint.clone()).as_ref() != Some(&checkpoint) || all {
                 changed.push((Partition { topic: self.topic.clone(), index }, checkpoint));
             }
         }
@@ -256,7 +276,8 @@ impl Lane {
     }
 
     pub fn publish_backlog(&self, now_ms: i64) {
-        let unread = |(&index, owned): (&i32, &Owned)| Some((self.end_of(index)? - owned.progress.next()).max(0));
+        let unread =
+            |(&index, owned): (&i32, &OwnedPartition)| Some((self.end_of(index)? - owned.progress.next()).max(0));
         self.metrics
             .backlog
             .set(self.partitions.iter().filter_map(unread).sum::<i64>() + self.round.waiting().len() as i64);

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 pub use destination::Destination;
-pub use webhook::{REFUSED_REASON, Webhook};
+pub use webhook::Webhook;
 
 use crate::kafka::{Connection, Member, Prefetch};
 use crate::metrics::DeliverMetrics;

@@ -12,7 +12,7 @@ use base64::prelude::BASE64_STANDARD_NO_PAD;
 const NOTE_PREFIX: &str = "logtriage1 sent=";
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Arrival {
+pub enum Novelty {
     New,
     /// It was delivered before this progress was resumed.
     Delivered,
@@ -42,16 +42,16 @@ impl Progress {
     }
 
     #[inline]
-    pub fn arrive(&mut self, offset: i64) -> Arrival {
+    pub fn arrive(&mut self, offset: i64) -> Novelty {
         if offset < self.next {
-            return Arrival::Repeat;
+            return Novelty::Repeat;
         }
         self.next = offset + 1;
         let delivered = self.inherited.pop_front().unwrap_or(false);
         if !(delivered && self.window.is_empty()) {
             self.window.push_back((offset, delivered));
         }
-        if delivered { Arrival::Delivered } else { Arrival::New }
+        if delivered { Novelty::Delivered } else { Novelty::New }
     }
 
     #[inline]
@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn the_stored_form_is_fixed() {
         let mut progress = Progress::resume(10, "");
-        assert!((10..20).all(|offset| progress.arrive(offset) == Arrival::New));
+        assert!((10..20).all(|offset| progress.arrive(offset) == Novelty::New));
         [10, 12, 19].into_iter().for_each(|offset| progress.mark_delivered(offset));
         assert_eq!(progress.checkpoint(), (11, "logtriage1 sent=AgE".to_owned()));
     }
@@ -117,7 +117,7 @@ mod tests {
             let (mut stored, mut delivered) = ((0, String::new()), Vec::new());
             for (reads, choice) in lives.into_iter().chain([(usize::MAX, u64::MAX)]) {
                 let mut progress = Progress::resume(stored.0, &stored.1);
-                let round: Vec<_> = offsets.range(stored.0..).take(reads).filter(|&&offset| progress.arrive(offset) == Arrival::New).collect();
+                let round: Vec<_> = offsets.range(stored.0..).take(reads).filter(|&&offset| progress.arrive(offset) == Novelty::New).collect();
                 for &offset in round.into_iter().rev().filter(|&offset| choice >> (offset % 64) & 1 == 1) {
                     progress.mark_delivered(offset);
                     delivered.push(offset);

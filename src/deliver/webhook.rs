@@ -11,11 +11,9 @@ use tracing::{error, warn};
 
 use super::destination::{Outcome, Parcel};
 use crate::kafka::{Publisher, Receipt};
+use crate::record::dead_letter::{CUT_HEADER, DeadReason, REASON_HEADER, SOURCE_HEADER, STATUS_HEADER};
 use crate::record::trailer::Trailer;
-use crate::router::{CUT_HEADER, REASON_HEADER, SOURCE_HEADER};
 
-pub const REFUSED_REASON: &str = "refused";
-const STATUS_HEADER: &str = "logtriage-status";
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 const HEADER_ROOM_BYTES: usize = 400;
 
@@ -123,13 +121,16 @@ impl Webhook {
         let source = Trailer::read(record).map_or_else(|| place.to_owned(), |trailer| trailer.source.to_string());
         let (room, size) =
             (self.dead_letters.max_record_bytes().saturating_sub(HEADER_ROOM_BYTES), record.len().to_string());
-        let mut headers =
-            vec![(SOURCE_HEADER, source.as_str()), (REASON_HEADER, REFUSED_REASON), (STATUS_HEADER, status.as_str())];
+        let mut headers = vec![
+            (SOURCE_HEADER, source.as_str()),
+            (REASON_HEADER, DeadReason::Refused.as_str()),
+            (STATUS_HEADER, status.as_str()),
+        ];
         headers.extend((record.len() > room).then_some((CUT_HEADER, size.as_str())));
         let (receipt, settled) = Receipt::new(());
         self.dead_letters.send(&record[..record.len().min(room)], &headers, &receipt);
         drop(receipt);
-        settled.await
+        settled.await.inspect_err(|_| self.dead_letters.recover())
     }
 }
 

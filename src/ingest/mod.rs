@@ -97,11 +97,17 @@ impl Ingest {
         let (mut reply, mut records, mut classifier) = (Reply::default(), stream::split(&body).peekable(), None);
         while records.peek().is_some() {
             let slice: Vec<_> = records.by_ref().take(RECORDS_PER_SLICE).collect();
-            let slots =
-                Arc::clone(&self.record_slots).try_acquire_many_owned(slice.len() as u32).map_err(|_| Refusal::Busy)?;
+            let (free, wanted) = (Arc::clone(&self.record_slots), slice.len() as u32);
+            // Once a slice is stored, a refusal would have the client send it again.
+            let slots = if reply.accepted == 0 {
+                free.try_acquire_many_owned(wanted).ok()
+            } else {
+                free.acquire_many_owned(wanted).await.ok()
+            };
+            let (slots, max_record_bytes) = (slots.ok_or(Refusal::Busy)?, self.publisher.max_record_bytes());
             let (receipt, settled) = Receipt::new((slots, Arc::clone(&share)));
             for (record, index) in slice.iter().zip(reply.accepted..) {
-                if record.len() <= self.publisher.max_record_bytes() {
+                if record.len() <= max_record_bytes {
                     self.publisher.send(record, &[], &receipt);
                     continue;
                 }
@@ -114,10 +120,11 @@ impl Ingest {
                 reply.truncated.push(Truncated { index, bytes: record.len(), severity: severity.as_str() });
             }
             drop(receipt);
-            settled
-                .await
-                .inspect_err(|cause| warn!("Kafka did not take posted records: {cause}"))
-                .map_err(Refusal::Kafka)?;
+            if let Err(cause) = settled.await {
+                warn!("Kafka did not take posted records: {cause}");
+                self.publisher.recover();
+                return Err(Refusal::Kafka(cause));
+            }
             reply.accepted += slice.len();
             self.metrics.records.inc_by(slice.len() as u64);
         }

@@ -6,19 +6,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, anyhow, bail};
 use futures_executor::block_on;
 use rdkafka::Offset;
-use rdkafka::admin::{
-    self, AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication,
-};
+use rdkafka::admin::{self, AdminClient, AdminOptions, ConfigResource, ResourceSpecifier, TopicReplication};
 use rdkafka::bindings::rd_kafka_AclOperation_t as Operation;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
 use super::context::Context;
-use super::member::CONSUMER_FIXED;
+use super::fetch::CONSUMER_FIXED;
 use super::partition::{commit_list, list_at, list_of, offset_of};
 use super::{Connection, Partition, ffi};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+pub const NEW_TOPIC_PATIENCE: Duration = Duration::from_secs(3);
 const REACH_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -76,12 +75,24 @@ impl Cluster {
         Ok(Self { admin: connection.client(&[], &[])?, probe })
     }
 
-    pub fn topic_states(&self, names: &[&str]) -> anyhow::Result<Vec<TopicState>> {
-        let configs = self.configs(names);
+    /// A topic that was made a moment ago takes a while to reach every broker, so a missing one is asked for again.
+    pub fn topic_states(&self, names: &[&str], patience: Duration) -> anyhow::Result<Vec<TopicState>> {
+        let deadline = Instant::now() + patience;
+        loop {
+            let states = self.present_states(names)?;
+            if Instant::now() >= deadline || !states.iter().any(|state| matches!(state, TopicState::Missing)) {
+                return Ok(states);
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    fn present_states(&self, names: &[&str]) -> anyhow::Result<Vec<TopicState>> {
         let state = |name: &&str| {
             let metadata = self.probe.fetch_metadata(Some(name), TIMEOUT).map_err(|error| self.explain(&error))?;
             let topic = metadata.topics().first().context("the broker's answer is empty")?;
-            let setting = |setting| configs.get(*name)?.get(setting)?.value.as_deref();
+            let config = self.config(name);
+            let setting = |setting| config.as_ref()?.get(setting)?.value.as_deref();
             Ok(match topic.error().map(RDKafkaErrorCode::from) {
                 Some(RDKafkaErrorCode::TopicAuthorizationFailed) => TopicState::Denied,
                 _ if topic.partitions().is_empty() => TopicState::Missing,
@@ -106,18 +117,12 @@ impl Cluster {
             TopicState::Missing => bail!("the topic `{name}` does not exist; `logtriage run --create-topics` makes it"),
             TopicState::Denied => bail!("the topic `{name}` may not be described; grant this principal Read on it"),
         };
-        self.topic_states(names)?.into_iter().zip(names).map(present).collect()
+        self.topic_states(names, NEW_TOPIC_PATIENCE)?.into_iter().zip(names).map(present).collect()
     }
 
-    fn configs(&self, names: &[&str]) -> HashMap<String, ConfigResource> {
-        let resources: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
-        let described =
-            block_on(self.admin.describe_configs(&resources, &AdminOptions::new().request_timeout(Some(TIMEOUT))));
-        let named = |resource: ConfigResource| match &resource.specifier {
-            OwnedResourceSpecifier::Topic(name) => Some((name.clone(), resource)),
-            _ => None,
-        };
-        described.into_iter().flatten().flatten().filter_map(named).collect()
+    fn config(&self, name: &str) -> Option<ConfigResource> {
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(name)], &options)).ok()?.pop()?.ok()
     }
 
     /// Makes the topic, unless another replica has just done so, and waits until it can be seen.
@@ -140,13 +145,8 @@ impl Cluster {
             };
             remedy.map_or(Ok(()), |remedy| Err(anyhow!("cannot create the topic `{name}`: {code}; {remedy}")))?;
         }
-        let deadline = Instant::now() + TIMEOUT;
-        loop {
-            match self.topics(&[topic.name]) {
-                Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
-                outcome => return outcome.map(|mut topics| topics.remove(0)),
-            }
-        }
+        self.topic_states(&[topic.name], TIMEOUT)?;
+        Ok(self.topics(&[topic.name])?.remove(0))
     }
 
     /// True only if the broker says so.
@@ -192,7 +192,7 @@ impl Cluster {
     }
 
     /// Where a `read_committed` reader would stop now.
-    pub fn latest(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
+    pub fn committed_ends(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
         edge(&self.probe, partitions, Offset::End, TIMEOUT).map_err(|error| self.explain(&error))
     }
 

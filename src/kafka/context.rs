@@ -14,10 +14,10 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 use tracing::{debug, info, warn};
 
-use super::Partition;
 use super::oidc::Tokens;
-use super::publisher::Receipt;
+use super::partition::list_of;
 use super::settings::Secrets;
+use super::{Event, Partition};
 
 pub struct Context {
     pub secrets: Secrets,
@@ -37,8 +37,9 @@ pub struct Inbox {
     pub all_brokers_down: bool,
     /// The first record that was not delivered: the cause and the topic.
     pub undelivered: Option<(RDKafkaErrorCode, String)>,
-    /// Whether the partitions are assigned, and which. librdkafka waits until the owner has answered.
-    pub rebalances: VecDeque<(bool, Vec<Partition>)>,
+    pub commit_failed: bool,
+    /// librdkafka waits until the owner has answered each.
+    pub rebalances: VecDeque<Event>,
     /// While set, rebalances are answered at once by giving everything up.
     pub closing: bool,
 }
@@ -46,6 +47,11 @@ pub struct Inbox {
 impl Context {
     pub fn new(secrets: Secrets, tokens: Option<Arc<Tokens>>) -> Self {
         Self { secrets, tokens, token_expires_ms: AtomicI64::new(0), inbox: Mutex::default() }
+    }
+
+    pub fn commit_failed(&self, error: &KafkaError) {
+        warn!("progress was not saved, so a restart now would repeat records: {error}");
+        self.inbox().commit_failed = true;
     }
 
     pub fn inbox(&self) -> MutexGuard<'_, Inbox> {
@@ -118,28 +124,31 @@ impl ConsumerContext for Context {
     fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
         let assigned = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         let partitions = list.elements().iter().map(Partition::of).collect();
+        let event = if assigned { Event::Assigned(partitions) } else { Event::Revoked(partitions) };
         let mut inbox = self.inbox();
         if !inbox.closing {
-            return inbox.rebalances.push_back((assigned, partitions));
+            return inbox.rebalances.push_back(event);
         }
         drop(inbox);
-        give_up(consumer, assigned, list);
+        give_up(consumer, &event);
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
         if let Err(error) = result {
-            warn!("progress was not saved, so a restart now would repeat records: {error}");
+            self.commit_failed(&error);
         }
     }
 }
 
 /// Answers a rebalance without taking anything on.
-pub fn give_up(consumer: &BaseConsumer<Context>, assigned: bool, list: &TopicPartitionList) {
-    let answered = match (consumer.rebalance_protocol(), assigned) {
-        (RebalanceProtocol::Cooperative, true) => consumer.incremental_assign(&TopicPartitionList::new()),
-        (RebalanceProtocol::Cooperative, false) => consumer.incremental_unassign(list),
-        (_, true) => consumer.assign(&TopicPartitionList::new()),
-        (_, false) => consumer.unassign(),
+pub fn give_up(consumer: &BaseConsumer<Context>, event: &Event) {
+    let answered = match (consumer.rebalance_protocol(), event) {
+        (RebalanceProtocol::Cooperative, Event::Assigned(_)) => consumer.incremental_assign(&TopicPartitionList::new()),
+        (RebalanceProtocol::Cooperative, Event::Revoked(partitions)) => {
+            consumer.incremental_unassign(&list_of(partitions))
+        }
+        (_, Event::Assigned(_)) => consumer.assign(&TopicPartitionList::new()),
+        (_, Event::Revoked(_)) => consumer.unassign(),
     };
     if let Err(error) = answered {
         debug!("a rebalance could not be answered while closing: {error}");
@@ -153,9 +162,7 @@ impl ProducerContext for Context {
     fn delivery(&self, result: &DeliveryResult<'_>, receipt: Self::DeliveryOpaque) {
         let Err((error, message)) = result else { return };
         let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
-        match receipt.0 {
-            Some(receipt) => Receipt::fail(&receipt, code),
-            None => drop(self.inbox().undelivered.get_or_insert_with(|| (code, message.topic().to_owned()))),
-        }
+        self.inbox().undelivered.get_or_insert_with(|| (code, message.topic().to_owned()));
+        receipt.0.iter().for_each(|receipt| receipt.fail(code));
     }
 }

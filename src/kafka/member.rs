@@ -12,6 +12,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use tracing::warn;
 
 use super::context::{Context, give_up};
+use super::fetch::{CONSUMER_FIXED, Prefetch, fetch_error, partition_of};
 use super::ffi::{Message, RecordQueue, renew_token, serve_events};
 use super::partition::{commit_list, list_at, list_of, offset_of};
 use super::{Connection, Partition, cluster};
@@ -41,6 +42,7 @@ pub enum GroupError {
     Other(#[from] anyhow::Error),
 }
 
+#[derive(Clone)]
 pub enum Event {
     /// Answer with [`Member::accept`].
     Assigned(Vec<Partition>),
@@ -63,40 +65,6 @@ impl Resume {
     }
 }
 
-/// How much may be fetched ahead.
-#[derive(Clone, Copy)]
-pub struct Prefetch {
-    pub queue_bytes: usize,
-}
-
-impl Prefetch {
-    pub(super) fn properties(self) -> [(&'static str, String); 7] {
-        // A fetch is decompressed whole, so it is kept well below the queue's size.
-        let fetch_bytes = (self.queue_bytes / 4).clamp(16 << 10, 16 << 20);
-        [
-            ("queued.max.messages.kbytes", (self.queue_bytes >> 10).clamp(1, 1 << 20).to_string()),
-            // librdkafka keeps about 400 bytes beside each record.
-            ("queued.min.messages", (self.queue_bytes / 400).clamp(100, 1_000_000).to_string()),
-            ("fetch.max.bytes", fetch_bytes.to_string()),
-            ("max.partition.fetch.bytes", fetch_bytes.to_string()),
-            ("fetch.queue.backoff.ms", "2".to_owned()),
-            // A seek or a new partition waits for the fetch that is under way.
-            ("fetch.wait.max.ms", "200".to_owned()),
-            ("fetch.error.backoff.ms", "100".to_owned()),
-        ]
-    }
-}
-
-/// What every consumer here must have.
-pub const CONSUMER_FIXED: [(&str, &str); 5] = [
-    ("isolation.level", "read_committed"),
-    ("enable.auto.commit", "false"),
-    ("enable.auto.offset.store", "false"),
-    ("auto.offset.reset", "error"),
-    // For a consumer this is only a floor for `fetch.max.bytes`.
-    ("message.max.bytes", "16384"),
-];
-
 pub struct Member {
     queue: RecordQueue,
     consumer: Arc<BaseConsumer<Context>>,
@@ -104,7 +72,7 @@ pub struct Member {
     /// Partitions that have stopped on an offset out of range.
     stopped: HashSet<Partition>,
     /// A rebalance that its owner has been told of and has not answered.
-    unanswered: Option<(bool, Vec<Partition>)>,
+    unanswered: Option<Event>,
     in_group: bool,
     next_probe: Instant,
 }
@@ -150,9 +118,7 @@ impl Member {
             return Ok(None);
         }
         self.unanswered = self.consumer.context().inbox().rebalances.pop_front();
-        Ok(self.unanswered.clone().map(
-            |(assigned, partitions)| if assigned { Event::Assigned(partitions) } else { Event::Revoked(partitions) },
-        ))
+        Ok(self.unanswered.clone())
     }
 
     /// Passes over what librdkafka recovers from by itself; the context has logged that.
@@ -341,8 +307,13 @@ impl Member {
         if list.count() > 0
             && let Err(error) = self.consumer.commit(&list, if wait { CommitMode::Sync } else { CommitMode::Async })
         {
-            rdkafka::consumer::ConsumerContext::commit_callback(&**self.consumer.context(), Err(error), &list);
+            self.consumer.context().commit_failed(&error);
         }
+    }
+
+    /// Whether a commit has failed since this was last asked.
+    pub fn take_commit_failure(&self) -> bool {
+        std::mem::take(&mut self.consumer.context().inbox().commit_failed)
     }
 
     pub fn is_in_group(&self) -> bool {
@@ -369,9 +340,7 @@ impl Drop for Member {
         (inbox.closing, inbox.quiet) = (true, true);
         let unanswered: Vec<_> = self.unanswered.take().into_iter().chain(inbox.rebalances.drain(..)).collect();
         drop(inbox);
-        for (assigned, partitions) in unanswered {
-            give_up(&self.consumer, assigned, &list_of(&partitions));
-        }
+        unanswered.iter().for_each(|event| give_up(&self.consumer, event));
         self.consumer.unsubscribe();
         let deadline = Instant::now() + LEAVE_TIMEOUT;
         let holds_partitions = || self.consumer.assignment().is_ok_and(|assignment| assignment.count() > 0);
@@ -382,31 +351,6 @@ impl Drop for Member {
             if Instant::now() >= calm_at && !holds_partitions() {
                 return;
             }
-        }
-    }
-}
-
-pub fn partition_of(message: &Message<'_>) -> Partition {
-    Partition { topic: String::from_utf8_lossy(message.topic()).into_owned(), index: message.partition() }
-}
-
-/// An error that arrived among the records.
-pub fn fetch_error(code: Code, message: &Message<'_>) -> anyhow::Result<()> {
-    let (partition, reason) =
-        (partition_of(message), crate::terminal::excerpt(message.value().unwrap_or_default(), 300));
-    match code {
-        // librdkafka reports a denied read once, and then retries in silence.
-        Code::TopicAuthorizationFailed => {
-            Err(anyhow!("cannot read {partition}: {reason}; grant this principal Read on the topic"))
-        }
-        // librdkafka would skip these records.
-        Code::BadCompression | Code::BadMessage | Code::NotImplemented => Err(anyhow!(
-            "cannot decode {partition} at offset {}: {reason}; move the group past it with kafka-consumer-groups.sh",
-            message.offset()
-        )),
-        _ => {
-            warn!("cannot read {partition} for now: {reason}");
-            Ok(())
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod context;
+mod fetch;
 #[expect(unsafe_code, reason = "the crate lacks librdkafka's batch calls, which are five times faster")]
 mod ffi;
 mod member;
@@ -13,9 +14,10 @@ mod scan;
 mod settings;
 mod transactions;
 
-pub use cluster::{Cluster, NewTopic, Right, TopicInfo, TopicState};
+pub use cluster::{Cluster, NEW_TOPIC_PATIENCE, NewTopic, Right, TopicInfo, TopicState};
+pub use fetch::Prefetch;
 pub use ffi::{Message, Outgoing};
-pub use member::{Event, GroupError, Member, Prefetch, Resume};
+pub use member::{Event, GroupError, Member, Resume};
 pub use mock::InMemoryBroker;
 pub use partition::Partition;
 pub use publisher::{Publisher, Receipt};
@@ -23,9 +25,10 @@ pub use scan::Scanner;
 pub use settings::Connection;
 pub use transactions::{Failure, Transaction, TransactionalProducer};
 
-/// An upper bound on what Kafka's framing adds to a record that is alone in its batch, compression included.
-pub fn framing_bytes(limit: usize) -> usize {
-    128 + limit / 1024
+/// What a record's key, value and headers may take under a topic's limit, after framing and the worst compression.
+pub fn usable_bytes(max_message_bytes: Option<usize>) -> usize {
+    let limit = max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
+    limit.saturating_sub(128 + limit / 1024)
 }
 
 /// Kafka's own default, assumed where a topic's limit cannot be read.

@@ -12,8 +12,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::context::Context;
+use super::fetch::{CONSUMER_FIXED, fetch_error};
 use super::ffi::{Message, RecordQueue, serve_events};
-use super::member::{CONSUMER_FIXED, fetch_error};
 use super::partition::list_at;
 use super::{Connection, Partition, Prefetch, cluster};
 
@@ -38,7 +38,7 @@ impl Scanner {
     }
 
     /// Each partition's end, open transactions included.
-    pub fn ends(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
+    pub fn uncommitted_ends(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
         let consumer =
             self.connection.client(&[], &[&CONSUMER_FIXED[..], &[("isolation.level", "read_uncommitted")]].concat())?;
         Ok(cluster::edge(&consumer, partitions, Offset::End, PATIENCE)?)

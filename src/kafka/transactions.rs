@@ -43,6 +43,7 @@ fn judge(code: Code, detail: &str, topic: &str) -> Failure {
         Code::TopicAuthorizationFailed => {
             fatal("grant this principal Write on the lanes and the dead letters, and Read on the input")
         }
+        Code::InvalidRecord => fatal("check that the topic is not compacted, and that the broker validates no schema"),
         Code::GroupAuthorizationFailed => fatal("grant this principal Read on the group"),
         Code::InvalidTransactionTimeout => {
             fatal("set transaction.timeout.ms below the broker's transaction.max.timeout.ms")
@@ -110,6 +111,8 @@ impl TransactionalProducer {
         let fixed = [
             ("transactional.id", id),
             ("delivery.report.only.error", "true"),
+            // `unless_resent` learns of broken connections from the log.
+            ("log.connection.close", "true"),
             ("batch.size", &*batch_bytes.to_string()),
             ("message.max.bytes", &*(record_bytes + 1000).min(1_000_000_000).to_string()),
         ];

@@ -12,7 +12,7 @@ use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, TextEncoder,
 };
 pub use router::{RouterMetrics, RuleMetrics, TransactionOutcome};
-pub use tally::{DeadReason, Tally};
+pub use tally::Tally;
 
 use crate::topology::Topology;
 

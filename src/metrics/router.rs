@@ -5,9 +5,10 @@ use std::time::Duration;
 use prometheus::local::LocalHistogram;
 use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
-use super::{DURATION_BUCKETS, DeadReason, LATENCY_BUCKETS, Registry, Tally};
+use super::{DURATION_BUCKETS, LATENCY_BUCKETS, Registry, Tally};
 use crate::kafka::Partition;
-use crate::topology::Topology;
+use crate::record::dead_letter::DeadReason;
+use crate::topology::{Rule, Topology};
 
 #[derive(Clone, Copy)]
 pub enum TransactionOutcome {
@@ -97,7 +98,7 @@ impl RouterMetrics {
                 "dead_letters_total",
                 "Dead letters by reason.",
                 "reason",
-                &DeadReason::ALL.map(DeadReason::as_str),
+                &DeadReason::OF_THE_ROUTER.map(DeadReason::as_str),
             ),
             rules: registry.gauges("rules_info", "The hash of the rules in force.", &["hash"]),
             reloads: registry.counters_for(
@@ -124,7 +125,7 @@ impl RouterMetrics {
                 self.latency.with_label_values(name).local(),
             )
         };
-        let cases = |rule: &crate::topology::Rule| {
+        let cases = |rule: &Rule| {
             (0..=rule.cases.len())
                 .map(|case| self.cases.with_label_values(&[&rule.name, &rule.outcome_label(case)]))
                 .collect()
@@ -132,7 +133,7 @@ impl RouterMetrics {
         RuleMetrics {
             lanes: topology.lanes.iter().map(|each| lane(&[&each.name])).collect(),
             cases: topology.rules.iter().map(cases).collect(),
-            dead: DeadReason::ALL.map(|reason| self.dead.with_label_values(&[reason.as_str()])),
+            dead: DeadReason::OF_THE_ROUTER.map(|reason| self.dead.with_label_values(&[reason.as_str()])),
             all: self.clone(),
         }
     }

@@ -1,20 +1,6 @@
 //! Counts that are staged with a batch, and published only once it has committed.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeadReason {
-    Empty,
-    Binary,
-    /// The whole copy of a record that its lane got in part.
-    Truncated,
-}
-
-impl DeadReason {
-    pub const ALL: [Self; 3] = [Self::Empty, Self::Binary, Self::Truncated];
-
-    pub fn as_str(self) -> &'static str {
-        ["empty", "binary", "truncated"][self as usize]
-    }
-}
+use crate::record::dead_letter::DeadReason;
 
 #[derive(Clone, Default)]
 pub struct LaneTally {

@@ -7,6 +7,7 @@ use super::json::{self, Key, RawStr, Scan, Scanner};
 use super::keys::{Node, NodeId, ROOT};
 use super::plan::{Landmark, LevelKey, ReadingPlan, Roles};
 use super::reader::{FoundTime, Level, Member, Reading, Scratch, SeveritySource};
+use super::salvage::Salvaged;
 use super::severity::{Scale, Severity};
 use super::{salvage, text_line, time};
 
@@ -25,9 +26,13 @@ pub struct Pass<'r> {
 #[derive(Default)]
 pub struct Layer<'a> {
     pub depth: usize,
-    landmarks: [bool; 3],
+    landmarks: [bool; 4],
     /// Readings that count only beside their landmark.
-    pending: [Level; 3],
+    pending: [Level; 4],
+    /// A number under `severity`, which counts unless the layer is OpenTelemetry's.
+    syslog: Level,
+    /// journald and GELF stamp a default level on whatever a program prints, so its text is read as well.
+    level_is_stamped: bool,
     /// Wrappers that hold plain text, read if no member gives a level.
     lines: [Option<RawStr<'a>>; 3],
 }
@@ -61,7 +66,7 @@ impl<'r> Pass<'r> {
         }
         if !self.array_of_records(text, depth) {
             self.line(text, depth);
-            if self.reading.severity() == Severity::Unknown {
+            if self.reading.severity() == Severity::Unknown && salvage::may_be_json(text) {
                 self.salvage(text, Layer::new(depth));
             }
         }
@@ -88,6 +93,9 @@ impl<'r> Pass<'r> {
         if valid {
             self.close(&layer);
         } else {
+            if understood == 0 && !text.starts_with(b"{\"") {
+                self.line(text, depth);
+            }
             self.salvage(&text[understood..], layer);
         }
         valid
@@ -224,7 +232,14 @@ impl<'r> Pass<'r> {
             LevelKey::Status => levels.status.raise(found(Severity::from_word(text.trim_ascii()))),
             LevelKey::Mongo => layer.pending[Landmark::Mongo as usize].raise(found(Severity::from_label(text))),
             LevelKey::Journald if key_name != b"PRIORITY" => {}
-            LevelKey::Journald if let Some(number) = number() => levels.member.raise(found(Scale::Syslog.read(number))),
+            LevelKey::Journald if let Some(number) = number() => {
+                layer.level_is_stamped = true;
+                levels.member.raise(found(Scale::Syslog.read(number)));
+            }
+            LevelKey::Severity if let Some(number) = number() => {
+                layer.syslog.raise(found(Scale::Syslog.read(number)));
+                layer.pending[Landmark::Otel as usize].raise(found(Scale::Otel.read(number)));
+            }
             LevelKey::Scaled(scale) if let Some(number) = number() => levels.member.raise(found(scale.read(number))),
             LevelKey::Level if let Some(number) = number() => {
                 layer.pending[Landmark::Gelf as usize].raise(found(Scale::Syslog.read(number)));
@@ -261,10 +276,19 @@ impl<'r> Pass<'r> {
                 self.reading.levels.member.raise(*level);
             }
         }
-        if self.reading.levels.member.severity == Severity::Unknown {
+        if !layer.landmarks[Landmark::Otel as usize] {
+            self.reading.levels.member.raise(layer.syslog);
+        }
+        let gelf = layer.pending[Landmark::Gelf as usize].severity != Severity::Unknown
+            && layer.landmarks[Landmark::Gelf as usize];
+        let stamped = layer.level_is_stamped || gelf;
+        if stamped || self.reading.levels.member.severity == Severity::Unknown {
             for &line in layer.lines.iter().flatten() {
                 self.with_decoded(line, layer.depth, |pass, text| pass.line(text, layer.depth));
             }
+        }
+        if stamped {
+            self.reading.levels.let_text_count();
         }
     }
 
@@ -274,19 +298,20 @@ impl<'r> Pass<'r> {
         if let Some(json) = line.json.filter(|_| depth < MAX_WRAPPER_DEPTH) {
             self.object_layer(json.trim_ascii(), depth + 1);
             // The prefix is a layer of its own, so the more severe of the two wins.
-            let levels = &mut self.reading.levels;
-            if levels.member.severity != Severity::Unknown {
-                levels.member.raise(levels.text);
-            }
+            self.reading.levels.let_text_count();
         }
     }
 
     #[cold]
     fn salvage<'a>(&mut self, text: &'a [u8], mut layer: Layer<'a>) {
         for (key, value) in salvage::pairs(text) {
-            if let Some(node) = self.plan.keys.node(ROOT).child(key) {
-                let scalar = Scalar { key, text: RawStr::plain(value), notation: Notation::String };
-                self.scalar(scalar, node, &mut layer);
+            let Some(node) = self.plan.keys.node(ROOT).child(key) else { continue };
+            match value {
+                Salvaged::Text(text) => {
+                    self.scalar(Scalar { key, text: RawStr::plain(text), notation: Notation::String }, node, &mut layer)
+                }
+                // It has been scanned once, so it cannot fail now.
+                Salvaged::Whole(json) => drop(self.value(&mut Scanner::new(json), key, node, &mut layer)),
             }
         }
         self.close(&layer);

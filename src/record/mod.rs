@@ -1,6 +1,7 @@
 //! From a record's bytes to readings, and from annotations back to bytes. Knows nothing of Kafka.
 
 mod batch;
+pub(crate) mod dead_letter;
 mod fields;
 mod headers;
 pub(crate) mod json;

@@ -11,16 +11,6 @@ pub enum Unroutable {
     Binary,
 }
 
-impl Unroutable {
-    /// The reason as a dead letter's `logtriage-reason` header gives it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Empty => "empty",
-            Self::Binary => "binary",
-        }
-    }
-}
-
 /// A value without its framing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Payload<'a> {

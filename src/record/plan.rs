@@ -12,6 +12,8 @@ pub enum LevelKey {
     /// Words only: a number here has no known scale.
     Word,
     Scaled(Scale),
+    /// `severity`, whose numbers are syslog's, or OpenTelemetry's beside `severityText`.
+    Severity,
     /// `level`, whose numbers are syslog's beside `short_message` and pino's beside `time`.
     Level,
     /// journald's `PRIORITY`. In any other case the key means something else.
@@ -22,8 +24,8 @@ pub enum LevelKey {
     Status,
 }
 
-const LEVEL_KEYS: [(&str, LevelKey); 20] = [
-    ("severity", LevelKey::Scaled(Scale::Syslog)),
+const LEVEL_KEYS: [(&str, LevelKey); 26] = [
+    ("severity", LevelKey::Severity),
     ("level", LevelKey::Level),
     ("log.level", LevelKey::Word),
     ("level.name", LevelKey::Word),
@@ -33,6 +35,12 @@ const LEVEL_KEYS: [(&str, LevelKey); 20] = [
     ("log_level", LevelKey::Word),
     ("lvl", LevelKey::Word),
     ("@l", LevelKey::Word),
+    ("@level", LevelKey::Word),
+    ("level.levelStr", LevelKey::Word),
+    ("_meta.logLevelName", LevelKey::Word),
+    ("LevelDisplayName", LevelKey::Word),
+    ("syslog_severity", LevelKey::Word),
+    ("log.syslog.severity.name", LevelKey::Word),
     ("severityText", LevelKey::Word),
     ("severity_text", LevelKey::Word),
     ("error_severity", LevelKey::Word),
@@ -51,12 +59,18 @@ pub enum Landmark {
     Gelf,
     Pino,
     Mongo,
+    Otel,
 }
 
-const LANDMARKS: [(&str, Landmark); 3] =
-    [("short_message", Landmark::Gelf), ("time", Landmark::Pino), ("t", Landmark::Mongo)];
+const LANDMARKS: [(&str, Landmark); 4] = [
+    ("short_message", Landmark::Gelf),
+    ("time", Landmark::Pino),
+    ("t", Landmark::Mongo),
+    ("severityText", Landmark::Otel),
+];
 
-const WRAPPERS: [&str; 3] = ["log", "message", "record"];
+const WRAPPERS: [&str; 7] =
+    ["log", "message", "record", "short_message", "body.stringValue", "jsonPayload", "textPayload"];
 
 /// Best first: when the event happened, then when a shipper saw it.
 const TIME_KEYS: [&str; 20] = [
@@ -177,7 +191,7 @@ impl ReadingPlan {
         for path in wanted.severity_paths {
             // A path that the user names holds a level whatever stands beside it.
             let level = &mut self.at(path).level;
-            if !matches!(level, Some(LevelKey::Scaled(_) | LevelKey::Level)) {
+            if !matches!(level, Some(LevelKey::Scaled(_) | LevelKey::Severity | LevelKey::Level)) {
                 let journald = *level == Some(LevelKey::Journald);
                 *level = Some(if journald { LevelKey::Scaled(Scale::Syslog) } else { LevelKey::Word });
             }

@@ -48,6 +48,13 @@ pub struct Levels {
 }
 
 impl Levels {
+    /// Makes the text's level compete with the members'.
+    pub fn let_text_count(&mut self) {
+        if self.member.severity != Severity::Unknown {
+            self.member.raise(self.text);
+        }
+    }
+
     /// Text counts only where no member gives a level, and `status` only where nothing else does.
     #[inline]
     pub fn best(&self) -> Level {

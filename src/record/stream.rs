@@ -26,16 +26,20 @@ impl Splitter {
             let start = text.len() - content.len();
             let end = match (content, self.in_array) {
                 ([], _) => {
-                    self.at += memchr::memrchr(b'\n', rest).map_or(0, |newline| newline + 1);
+                    self.at += memchr::memrchr(b'\n', rest).unwrap_or(0);
                     return None;
                 }
                 ([b',' | b']', ..], true) => {
                     (self.in_array, self.at) = (content[0] == b',', start + 1);
                     continue;
                 }
-                ([b'[', inside @ ..], false) if inside.trim_ascii().is_empty() && !complete => return None,
-                ([b'[', inside @ ..], false) if matches!(inside.trim_ascii_start(), [b'{' | b']', ..]) => {
+                ([b'[', inside @ ..], false) if opens_array(inside, complete)? => {
                     (self.in_array, self.at) = (true, start + 1);
+                    continue;
+                }
+                // A line that no array could go on with shows that the array was cut short.
+                ([first, ..], true) if !b"{\"".contains(first) && start > 0 && text[start - 1] == b'\n' => {
+                    self.in_array = false;
                     continue;
                 }
                 ([b'{', ..], _) | (_, true) => self.value_length(content),
@@ -71,12 +75,27 @@ impl Splitter {
                 }
                 (b'}' | b']', _) => depth = depth.saturating_sub(1),
                 // A line that cannot go on with this value shows that the value was cut short.
-                (b'\n', _) if !pretty && !b" \t\"}]".contains(text.get(at + 1)?) => return Some(at),
+                (b'\n', _) if (!pretty || depth == 1) && !b" \t\r\n\"}]".contains(text.get(at + 1)?) => {
+                    return Some(at);
+                }
                 _ => {}
             }
             at += 1;
         }
     }
+}
+
+/// Whether what follows a `[` is an array of records, and not a text line such as `[{req-1}] …`. `None` needs more.
+fn opens_array(inside: &[u8], complete: bool) -> Option<bool> {
+    let (first, rest) = inside.trim_ascii_start().split_first().unzip();
+    let rest = rest.unwrap_or_default();
+    let (next, wanted) = match first {
+        Some(b'{') => (rest.trim_ascii_start().first(), &b"\"}"[..]),
+        Some(b']') => (rest.iter().find(|byte| **byte != b' ').or(complete.then_some(&b'\n')), &b"\r\n"[..]),
+        Some(_) => return Some(false),
+        None => (None, &[][..]),
+    };
+    next.map(|next| wanted.contains(next)).or(complete.then_some(false))
 }
 
 /// The position of the closing quote, or of the line break that cuts the string short.
@@ -183,7 +202,7 @@ mod tests {
 
     #[test]
     fn text_lines_stay_whole() {
-        let lines = ["[2026-03-14] ERROR a, b]", "  at frame", "{main} WARN slow"];
+        let lines = ["[2026-03-14] ERROR a, b]", "  at frame", "{main} WARN slow", "[{req-1}] FATAL gone", "[] x"];
         assert_records(&lines.join("\n"), &lines);
     }
 
@@ -191,6 +210,8 @@ mod tests {
     fn a_broken_record_takes_no_neighbour_with_it() {
         let lines = [r#"{"a":"cut"#, r#"{"b":1,"#, r#"{"c":NaN}"#, "{}"];
         assert_records(&lines.join("\n"), &lines);
+        assert_records("{\n  \"a\": 1,\n{}\n", &["{\n  \"a\": 1,", "{}"]);
+        assert_records("[{},\n09:26:53,589 FATAL a, b", &["{}", "09:26:53,589 FATAL a, b"]);
         assert_records(r#"[{"a":NaN},7,"x,y",{}]"#, &[r#"{"a":NaN}"#, "7", r#""x,y""#, "{}"]);
     }
 

@@ -7,10 +7,12 @@ use super::severity::{Scale, Severity, without_colours};
 const MAX_HEADER_TOKENS: usize = 16;
 
 /// Openings with which a runtime, or a format with no other header, gives its verdict.
-const OPENINGS: [(&str, Severity); 10] = [
+const OPENINGS: [(&str, Severity); 12] = [
     ("panic: ", Severity::Fatal),
     ("fatal error: ", Severity::Fatal),
     ("FATAL ERROR: ", Severity::Fatal),
+    ("Fatal Python error: ", Severity::Fatal),
+    ("Kernel panic - ", Severity::Fatal),
     ("PHP Fatal error: ", Severity::Fatal),
     ("crit: ", Severity::Critical),
     ("fail: ", Severity::Error),
@@ -20,10 +22,12 @@ const OPENINGS: [(&str, Severity); 10] = [
     ("trce: ", Severity::Trace),
 ];
 
-const LOGFMT_KEYS: [&str; 6] = ["level", "lvl", "severity", "loglevel", "log_level", "log.level"];
+const LOGFMT_KEYS: [&str; 5] = ["level", "lvl", "loglevel", "log_level", "log.level"];
+/// After a level, this key usually describes the line's subject, such as an alert.
+const WEAK_LOGFMT_KEY: &[u8] = b"severity";
 
-/// Level words that also name threads and modules, so a later level word in the header overrules them.
-const WEAK_WORDS: [&str; 4] = ["http", "config", "success", "trace"];
+/// Level words that are also ordinary ones, so they give way to any other level in the header.
+const WEAK_WORDS: [&str; 4] = ["http", "config", "success", "log"];
 
 const CALENDAR_WORDS: [&str; 19] = [
     "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec", "Mon", "Tue", "Wed", "Thu",
@@ -50,51 +54,87 @@ fn split_syslog_priority(text: &[u8]) -> (Severity, &[u8]) {
         && let Some(end) = rest.iter().take(4).position(|&byte| byte == b'>')
         && let Some(priority @ 0.0..192.0) = parse_number(&rest[..end])
     {
-        return (Scale::Syslog.read(priority % 8.0), &rest[end + 1..]);
+        let rest = &rest[end + 1..];
+        // RFC 5424 goes on with its version, the time, and four names.
+        let message = rest.strip_prefix(b"1 ").and_then(|fields| fields.splitn(6, |&byte| byte == b' ').nth(5));
+        return (Scale::Syslog.read(priority % 8.0), message.unwrap_or(rest));
     }
     (Severity::Unknown, text)
 }
 
-/// The header ends at its level, or where prose starts. One lower-case word may be a host's or a logger's name.
+/// How sure the header's level is so far.
+#[derive(Clone, Copy, PartialEq)]
+enum Confidence {
+    Open,
+    /// A bracketed word that may name a thread or a path. A level that directly follows overrules it.
+    Provisional,
+    Settled,
+}
+
+/// The header ends where prose starts. It may end in JSON, as when an application logs through a runtime's logger.
 fn read_header(line: &[u8]) -> TextLine<'_> {
-    let mut rest = line;
-    let mut found = Severity::Unknown;
-    let (mut tokens, mut name_allowed) = (0, false);
+    let (mut rest, mut severity, mut confidence) = (line, Severity::Unknown, Confidence::Open);
+    let (mut tokens, mut words_in_a_row) = (0, 0);
     while !rest.is_empty() && tokens < MAX_HEADER_TOKENS {
         if rest.starts_with(b"{\"") {
-            return TextLine { severity: found, json: Some(rest) };
+            return TextLine { severity, json: Some(rest) };
         }
-        if let Some(severity) = opening(rest) {
+        if let Some(severity) = opening(rest).filter(|_| confidence == Confidence::Open) {
             return TextLine { severity, json: None };
         }
+        let is_first = rest.len() == line.len();
         let (token, after) = rest.split_at(token_length(rest));
-        let beside_tab = after.starts_with(b"\t");
+        let (token, beside_tab) = (without_colours(token), after.starts_with(b"\t"));
         rest = after.trim_ascii_start();
-        let token = without_colours(token);
+        let is_bracketed = matches!(token, [b'[' | b'(', ..]);
 
-        if let Some((key, value)) = logfmt_pair(token) {
-            if LOGFMT_KEYS.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(key)) {
-                found = found.max(Severity::from_label(value));
+        if confidence == Confidence::Settled {
+            if !is_bracketed && !matches!(token, b"-" | b"|" | b":") {
+                break;
+            }
+        } else if let Some((key, value)) = logfmt_pair(token) {
+            if LOGFMT_KEYS.iter().any(|name| name.as_bytes() == key)
+                || (key == WEAK_LOGFMT_KEY && severity == Severity::Unknown)
+            {
+                severity = severity.max(Severity::from_label(value));
             }
             continue;
-        }
-        tokens += 1;
-        if let Some((severity, word)) = level_word(token, beside_tab) {
-            found = found.max(severity);
-            if !WEAK_WORDS.iter().any(|weak| weak.as_bytes().eq_ignore_ascii_case(word)) {
-                break;
+        } else if let Some((level, word)) = level_word(token, beside_tab) {
+            let is_weak = WEAK_WORDS.iter().any(|weak| weak.as_bytes().eq_ignore_ascii_case(word));
+            let is_doubtful = is_bracketed && !word.iter().all(u8::is_ascii_uppercase);
+            severity =
+                if is_weak || is_doubtful || confidence == Confidence::Open { severity.max(level) } else { level };
+            if !is_weak {
+                confidence = if is_doubtful { Confidence::Provisional } else { Confidence::Settled };
             }
         } else if token.starts_with(b"\"") {
             break;
-        } else if !is_plain_word(token) {
-            name_allowed = true;
-        } else if name_allowed && !is_capitalised(token) {
-            name_allowed = false;
+        } else if is_plain_word(token) {
+            words_in_a_row += 1;
+            if is_first || confidence == Confidence::Provisional || !is_name(token, words_in_a_row, rest) {
+                break;
+            }
         } else {
-            break;
+            words_in_a_row = 0;
+            if confidence == Confidence::Provisional && !is_bracketed && token != b"-" {
+                confidence = Confidence::Settled;
+            }
         }
+        tokens += 1;
     }
-    TextLine { severity: found, json: None }
+    TextLine { severity, json: None }
+}
+
+/// Whether a word in a header names a host, a logger or a user, and does not start a sentence.
+fn is_name(word: &[u8], words_in_a_row: usize, rest: &[u8]) -> bool {
+    let next = &rest[..token_length(rest)];
+    let starts_sentence = matches!(word, [b'A'..=b'Z', tail @ ..] if tail.iter().all(u8::is_ascii_lowercase));
+    let before_label = next.ends_with(b":") || (next.ends_with(b"]") && rest[next.len()..].starts_with(b":"));
+    match words_in_a_row {
+        1 => !starts_sentence || before_label || matches!(next, b"-" | b"|"),
+        2 => before_label && next[0].is_ascii_uppercase(),
+        _ => false,
+    }
 }
 
 /// A fixed opening, or klog's `F0102 15:04:05`.
@@ -115,8 +155,9 @@ fn token_length(text: &[u8]) -> usize {
     while let Some((at, &byte)) = bytes.next() {
         match (closer, byte) {
             (Some(b'"'), b'\\') | (_, 0x1b) => drop(bytes.next()),
-            (Some(b']'), b']') => return at + 1,
+            (Some(b']'), b']') | (Some(b')'), b')') => return at + 1,
             (Some(b'"'), b'"') => closer = None,
+            (None, b'(') if at == 0 => closer = Some(b')'),
             (None, b'[') if !text[..at].contains(&b'=') => closer = Some(b']'),
             (None, b'[') => return at + text[at..].iter().take_while(|byte| !byte.is_ascii_whitespace()).count(),
             (None, b'"') => closer = Some(b'"'),
@@ -150,10 +191,6 @@ fn is_plain_word(token: &[u8]) -> bool {
     word.len() > 1
         && word.iter().all(u8::is_ascii_alphabetic)
         && !CALENDAR_WORDS.iter().any(|calendar| calendar.as_bytes() == word)
-}
-
-fn is_capitalised(word: &[u8]) -> bool {
-    matches!(word, [b'A'..=b'Z', b'a'..=b'z', ..])
 }
 
 #[cfg(test)]
@@ -190,6 +227,16 @@ mod tests {
             ("FATA[0000] no config", Fatal),
             ("\x1b[2m2026-03-14T09:26:53Z\x1b[0m \x1b[31mERROR\x1b[0m shop: gone", Error),
             ("crit: Shop.Worker[0]", Critical),
+            ("2026-03-14 09:26:53,589 [Log Flusher] FATAL a.B - disk gone", Fatal),
+            ("2026-03-14 09:26:53 [/debug/pprof] FATAL disk gone", Fatal),
+            ("2026-03-14 09:26:53,589 [Alert Dispatcher] INFO a.B - sent", Info),
+            ("2026/03/14 09:26:53 [crit] 1#1: INFO is the file's name", Critical),
+            ("<14>1 2026-03-14T09:26:53Z web shop 7 - - FATAL no database", Fatal),
+            ("<30>Mar 14 09:26:53 Gateway app[1]: FATAL db gone", Fatal),
+            ("2026-03-14 09:26:53,589 - Shop - CRITICAL - x", Critical),
+            ("2026-03-14 09:26:53,589 MainThread CRITICAL x", Critical),
+            ("2026-03-14 09:26:53.589 UTC [1] postgres shop FATAL:  x", Fatal),
+            ("Mar 14 09:26:53 web kernel: Kernel panic - not syncing", Fatal),
         ] {
             assert_eq!(read(line.as_bytes()).severity, severity, "{line}");
         }
@@ -205,6 +252,8 @@ mod tests {
             ("level=info msg=\"a FATAL thing\"", Info),
             ("2026-03-14T09:26:53.5Z stdout F ready", Unknown),
             (r#"10.0.0.1 - - [14/Mar/2026:09:26:53 +0000] "GET /ERROR HTTP/1.1" 200"#, Unknown),
+            ("level=info msg=firing severity=critical", Info),
+            ("LOG_LEVEL=FATAL", Unknown),
             ("started\nFATAL on the second line", Unknown),
         ] {
             assert_eq!(read(line.as_bytes()).severity, severity, "{line}");

@@ -3,7 +3,7 @@
 use super::start;
 use crate::kafka::{Partition, Resume};
 
-pub struct Progress {
+pub struct Cursor {
     pub partition: Partition,
     /// The offset of the next record to route. Anything below it is a repeat.
     next: i64,
@@ -23,7 +23,7 @@ pub struct Lag {
     pub millis: i64,
 }
 
-impl Progress {
+impl Cursor {
     /// Takes the record, unless it has been taken before.
     #[inline]
     pub fn advance(&mut self, offset: i64, timestamp_ms: i64) -> bool {
@@ -53,7 +53,7 @@ impl Progress {
 #[derive(Default)]
 pub struct Assignment {
     /// Sorted by partition.
-    partitions: Vec<Progress>,
+    partitions: Vec<Cursor>,
     /// Records come in runs from one partition.
     last_found: usize,
 }
@@ -66,7 +66,7 @@ impl Assignment {
                 Some((offset, note)) => (Some(*offset), start::note(start::first_offset(note))),
                 None => (None, start::note(resume.offset)),
             };
-            let progress = Progress {
+            let cursor = Cursor {
                 partition: resume.partition.clone(),
                 next: resume.offset,
                 sealed: committed,
@@ -77,41 +77,40 @@ impl Assignment {
                 newest_ms: now_ms,
             };
             match self.search(resume.partition.topic.as_bytes(), resume.partition.index) {
-                Ok(place) => self.partitions[place] = progress,
-                Err(place) => self.partitions.insert(place, progress),
+                Ok(place) => self.partitions[place] = cursor,
+                Err(place) => self.partitions.insert(place, cursor),
             }
         }
     }
 
     pub fn remove(&mut self, partitions: &[Partition]) {
-        self.partitions.retain(|progress| !partitions.contains(&progress.partition));
+        self.partitions.retain(|cursor| !partitions.contains(&cursor.partition));
     }
 
-    pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = &mut Progress> {
+    pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = &mut Cursor> {
         self.partitions.iter_mut()
     }
 
     pub fn next_offsets(&self) -> Vec<(Partition, i64)> {
-        self.partitions.iter().map(|progress| (progress.partition.clone(), progress.next)).collect()
+        self.partitions.iter().map(|cursor| (cursor.partition.clone(), cursor.next)).collect()
     }
 
     fn search(&self, topic: &[u8], index: i32) -> Result<usize, usize> {
-        self.partitions.binary_search_by(|Progress { partition, .. }| {
+        self.partitions.binary_search_by(|Cursor { partition, .. }| {
             (partition.topic.as_bytes(), partition.index).cmp(&(topic, index))
         })
     }
 
     #[inline]
-    pub fn find(&mut self, topic: &[u8], index: i32) -> Option<&mut Progress> {
-        let is_it =
-            |Progress { partition, .. }: &Progress| partition.index == index && partition.topic.as_bytes() == topic;
+    pub fn find(&mut self, topic: &[u8], index: i32) -> Option<&mut Cursor> {
+        let is_it = |Cursor { partition, .. }: &Cursor| partition.index == index && partition.topic.as_bytes() == topic;
         if !self.partitions.get(self.last_found).is_some_and(is_it) {
             self.last_found = self.search(topic, index).ok()?;
         }
         self.partitions.get_mut(self.last_found)
     }
 
-    pub fn last_found(&self) -> Option<&Progress> {
+    pub fn last_found(&self) -> Option<&Cursor> {
         self.partitions.get(self.last_found)
     }
 
@@ -119,29 +118,29 @@ impl Assignment {
     /// Every record that the consumer has given must have been routed.
     pub fn catch_up(&mut self, positions: &[(Partition, i64)]) {
         for (partition, position) in positions {
-            if let Some(progress) = self.find(partition.topic.as_bytes(), partition.index) {
-                progress.next = progress.next.max(*position);
+            if let Some(cursor) = self.find(partition.topic.as_bytes(), partition.index) {
+                cursor.next = cursor.next.max(*position);
             }
         }
     }
 
     pub fn has_unsealed(&self) -> bool {
-        self.partitions.iter().any(|progress| progress.sealed != Some(progress.next))
+        self.partitions.iter().any(|cursor| cursor.sealed != Some(cursor.next))
     }
 
     /// The offsets that have moved since the last seal, with their notes.
     pub fn seal(&mut self) -> impl Iterator<Item = (&Partition, i64, &str)> {
-        self.partitions.iter_mut().filter(|progress| progress.sealed != Some(progress.next)).map(|progress| {
-            progress.sealed = Some(progress.next);
-            progress.oldest_sealed_ms = progress.oldest_unsealed_ms.take();
-            (&progress.partition, progress.next, progress.note.as_str())
+        self.partitions.iter_mut().filter(|cursor| cursor.sealed != Some(cursor.next)).map(|cursor| {
+            cursor.sealed = Some(cursor.next);
+            cursor.oldest_sealed_ms = cursor.oldest_unsealed_ms.take();
+            (&cursor.partition, cursor.next, cursor.note.as_str())
         })
     }
 
     pub fn mark_committed(&mut self) {
-        for progress in &mut self.partitions {
-            progress.committed = progress.committed.max(progress.sealed.unwrap_or_default());
-            progress.oldest_sealed_ms = None;
+        for cursor in &mut self.partitions {
+            cursor.committed = cursor.committed.max(cursor.sealed.unwrap_or_default());
+            cursor.oldest_sealed_ms = None;
         }
     }
 }
@@ -174,8 +173,8 @@ mod tests {
     #[test]
     fn a_record_that_is_fetched_again_is_not_taken_again() {
         let mut assignment = resumed(5, Some(5));
-        let progress = assignment.find(b"raw", 0).unwrap();
-        assert_eq!([5, 6, 5, 6, 9].map(|offset| progress.advance(offset, 0)), [true, true, false, false, true]);
+        let cursor = assignment.find(b"raw", 0).unwrap();
+        assert_eq!([5, 6, 5, 6, 9].map(|offset| cursor.advance(offset, 0)), [true, true, false, false, true]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What the output topics take, as far as is known, and what to make of a refusal.
 
-use crate::kafka::{DEFAULT_MAX_MESSAGE_BYTES, TopicInfo, framing_bytes};
+use crate::kafka::{TopicInfo, usable_bytes};
 
 /// Below this, not even a truncated record fits.
 const MIN_RECORD_BYTES: usize = 512;
@@ -24,13 +24,9 @@ pub struct Refused {
     pub total_bytes: usize,
 }
 
-fn usable(limit: usize) -> usize {
-    limit.saturating_sub(framing_bytes(limit))
-}
-
 impl Limits {
     pub fn new(outputs: &[TopicInfo]) -> Self {
-        let stated = |topic: &TopicInfo| usable(topic.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES));
+        let stated = |topic: &TopicInfo| usable_bytes(topic.max_message_bytes);
         let mut record_bytes: Vec<_> = outputs.iter().map(stated).collect();
         let batch_bytes = record_bytes.iter().copied().min().unwrap_or_default();
         if let Some(dead_letter) = record_bytes.last_mut() {
@@ -43,7 +39,7 @@ impl Limits {
     /// Returns false once nothing would fit.
     pub fn learn(&mut self, refused: Refused, stated: Option<usize>) -> bool {
         let record_bytes = &mut self.record_bytes[refused.output];
-        match stated.map(usable) {
+        match stated.map(|limit| usable_bytes(Some(limit))) {
             Some(stated) if stated < *record_bytes || stated < self.batch_bytes => *record_bytes = stated,
             // Smaller requests come first, since they cost no record its tail.
             _ if refused.largest_bytes < self.batch_bytes.min(refused.total_bytes) => {
@@ -69,7 +65,10 @@ mod tests {
     fn a_limit_that_can_be_read_is_learnt_at_once() {
         let mut limits = unreadable();
         assert!(limits.learn(Refused { output: 0, largest_bytes: 300, total_bytes: 50_000 }, Some(10_000)));
-        assert_eq!((limits.record_bytes[0], limits.batch_bytes), (usable(10_000), usable(10_000)));
+        assert_eq!(
+            (limits.record_bytes[0], limits.batch_bytes),
+            (usable_bytes(Some(10_000)), usable_bytes(Some(10_000)))
+        );
     }
 
     #[test]

@@ -21,7 +21,6 @@ use anyhow::ensure;
 use tracing::warn;
 
 pub use reload::{Reloads, RulesFile};
-pub use sorter::{CUT_HEADER, REASON_HEADER, SOURCE_HEADER};
 pub use start::first_offset;
 pub use topics::{Creation, Survey, Topics};
 

@@ -7,7 +7,7 @@ use std::{mem, thread};
 use tracing::{error, info};
 
 use super::Router;
-use super::assignment::{Assignment, Progress};
+use super::assignment::{Assignment, Cursor};
 use super::batch::Batch;
 use super::pace::Input;
 use super::sorter::{Arrival, Now, Sorter};
@@ -81,9 +81,7 @@ impl<'r> Poller<'r> {
         self.router.status.set_ready(false);
         self.await_writer()?;
         self.filling.clear();
-        mem::take(&mut self.assignment)
-            .iter_mut()
-            .for_each(|progress| self.router.metrics.forget_lag(&progress.partition));
+        mem::take(&mut self.assignment).iter_mut().for_each(|cursor| self.router.metrics.forget_lag(&cursor.partition));
         Ok(())
     }
 
@@ -93,7 +91,11 @@ impl<'r> Poller<'r> {
         if let Some(event) = member.poll()? {
             return Ok(self.rebalance(event, member)?);
         }
-        self.must_rewind |= member.has_stopped();
+        if member.has_stopped() && !self.must_rewind {
+            // If retention has overtaken a partition, the batch holds the last copy of its records.
+            self.commit_all(member)?;
+            self.must_rewind = true;
+        }
         if self.must_rewind && !self.writer.is_busy() {
             return Ok(self.rewind(member)?);
         }
@@ -123,11 +125,11 @@ impl<'r> Poller<'r> {
     fn take_records(&mut self, member: &mut Member, now: Now) -> anyhow::Result<usize> {
         let now_ms = now.wall.timestamp_millis();
         let taken = member.take(RECORDS_PER_TURN, |message| {
-            let Some(progress) = self.assignment.find(message.topic(), message.partition()) else { return };
+            let Some(cursor) = self.assignment.find(message.topic(), message.partition()) else { return };
             let timestamp_ms = message.timestamp_ms().unwrap_or(now_ms);
-            if progress.advance(message.offset(), timestamp_ms) {
+            if cursor.advance(message.offset(), timestamp_ms) {
                 message.copy_headers(&mut self.headers);
-                let Partition { topic, index } = &progress.partition;
+                let Partition { topic, index } = &cursor.partition;
                 let source = Source { topic, partition: *index, offset: message.offset() };
                 let arrival = Arrival {
                     source,
@@ -146,7 +148,7 @@ impl<'r> Poller<'r> {
     }
 
     fn input(&self, member: &Member, taken: usize) -> Input {
-        let unread = |progress: &Progress| Some(progress.unread(member.known_end(&progress.partition)?));
+        let unread = |cursor: &Cursor| Some(cursor.unread(member.known_end(&cursor.partition)?));
         if taken == RECORDS_PER_TURN {
             Input::Flowing
         } else if self.assignment.last_found().and_then(unread).is_some_and(|unread| unread > BACKLOG_RECORDS) {
@@ -223,7 +225,13 @@ impl<'r> Poller<'r> {
             Event::Assigned(partitions) => {
                 self.router.metrics.rebalanced("assigned");
                 let kept = self.assignment.next_offsets();
-                let Some(resumes) = self.resume(member, &partitions)? else { return Ok(()) };
+                let resumes = loop {
+                    match self.resume(member, &partitions)? {
+                        Some(resumes) => break resumes,
+                        None if self.router.status.is_stopping() => return Ok(()),
+                        None => {}
+                    }
+                };
                 member.accept(&resumes)?;
                 info!("routing {} partitions", kept.len() + resumes.len());
                 kept
@@ -237,7 +245,7 @@ impl<'r> Poller<'r> {
     /// Discards what was read, and reads again from the group's offsets: after an unknown outcome, only they know.
     fn rewind(&mut self, member: &mut Member) -> anyhow::Result<()> {
         self.filling.clear();
-        let partitions: Vec<_> = self.assignment.iter_mut().map(|progress| progress.partition.clone()).collect();
+        let partitions: Vec<_> = self.assignment.iter_mut().map(|cursor| cursor.partition.clone()).collect();
         if self.resume(member, &partitions)?.is_some() {
             member.reposition(&self.assignment.next_offsets())?;
             self.must_rewind = false;
@@ -246,26 +254,20 @@ impl<'r> Poller<'r> {
         Ok(())
     }
 
-    /// Finds where the partitions go on, and starts their progress there. `None` means that the router is stopping.
+    /// Finds where the partitions go on, and starts their cursors there. `None` means that Kafka cannot say yet.
     fn resume(&mut self, member: &Member, partitions: &[Partition]) -> anyhow::Result<Option<Vec<Resume>>> {
-        while !self.router.status.is_stopping() {
-            self.router.status.beat();
-            let Some(resumes) = member.resume_points(partitions, |partition| self.starts.offset(partition))? else {
-                self.router.status.set_ready(false);
-                continue;
-            };
-            for resume in resumes.iter().filter(|resume| resume.lost_offsets() > 0) {
-                let lost = resume.lost_offsets();
-                error!(
-                    "retention removed {lost} offsets of {} before they were routed; going on from {}",
-                    resume.partition, resume.offset
-                );
-                self.router.metrics.input_lost.inc_by(lost as u64);
-            }
-            self.assignment.resume(&resumes, Now::read().wall.timestamp_millis());
-            return Ok(Some(resumes));
+        self.router.status.beat();
+        let Some(resumes) = member.resume_points(partitions, |partition| self.starts.offset(partition))? else {
+            self.router.status.set_ready(false);
+            return Ok(None);
+        };
+        for resume in resumes.iter().filter(|resume| resume.lost_offsets() > 0) {
+            let (lost, partition) = (resume.lost_offsets(), &resume.partition);
+            error!("retention removed {lost} offsets of {partition} before they were routed");
+            self.router.metrics.input_lost.inc_by(lost as u64);
         }
-        Ok(None)
+        self.assignment.resume(&resumes, Now::read().wall.timestamp_millis());
+        Ok(Some(resumes))
     }
 
     fn do_chores(&mut self, member: &mut Member, now: Now) -> anyhow::Result<()> {
@@ -278,9 +280,9 @@ impl<'r> Poller<'r> {
         }
         let metrics = &self.router.metrics;
         metrics.assigned_partitions.set(self.assignment.iter_mut().len() as i64);
-        for progress in self.assignment.iter_mut() {
-            let lag = progress.lag(member.known_end(&progress.partition), now.wall.timestamp_millis());
-            metrics.set_lag(&progress.partition, lag.records, lag.millis);
+        for cursor in self.assignment.iter_mut() {
+            let lag = cursor.lag(member.known_end(&cursor.partition), now.wall.timestamp_millis());
+            metrics.set_lag(&cursor.partition, lag.records, lag.millis);
         }
         self.router.status.set_ready(member.is_ready(&self.sorter.topology().input.topics[0]));
         self.reload(member)

@@ -6,16 +6,11 @@ use std::time::Instant;
 use chrono::{DateTime, Utc};
 
 use super::batch::{Batch, Envelope};
-use crate::metrics::DeadReason;
+use crate::record::dead_letter::{self, CUT_HEADER, DeadReason, REASON_HEADER, SOURCE_HEADER};
 use crate::record::trailer::Source;
-use crate::record::{HeaderBuf, Headers, Record, Severity, Unroutable};
+use crate::record::{HeaderBuf, Headers, Record, Severity};
 use crate::rules::Classifier;
 use crate::topology::{self, Topology};
-
-pub const SOURCE_HEADER: &str = "logtriage-source";
-pub const REASON_HEADER: &str = "logtriage-reason";
-/// On a dead letter that its topic could not take whole. It gives the value's full size.
-pub const CUT_HEADER: &str = "logtriage-cut-from";
 
 /// One input record.
 pub struct Arrival<'a> {
@@ -79,8 +74,7 @@ impl Sorter {
         let record = Record { value: arrival.value, headers: arrival.headers, timestamp };
         let mut decision = match self.classifier.classify(&record, now.wall) {
             Ok(decision) => decision,
-            Err(Unroutable::Empty) => return self.dead_letter(arrival, DeadReason::Empty, now, batch),
-            Err(Unroutable::Binary) => return self.dead_letter(arrival, DeadReason::Binary, now, batch),
+            Err(cause) => return self.dead_letter(arrival, cause.into(), now, batch),
         };
         let (verdict, topology) = (decision.facts.verdict, decision.facts.topology);
         let envelope = arrival.envelope();
@@ -117,7 +111,7 @@ impl Sorter {
         };
         self.dead_headers.clear();
         for (name, value) in arrival.headers {
-            if ![SOURCE_HEADER, REASON_HEADER, CUT_HEADER].iter().any(|own| own.as_bytes() == name) {
+            if !dead_letter::HEADERS.iter().any(|own| own.as_bytes() == name) {
                 self.dead_headers.push(name, value);
             }
         }

@@ -23,7 +23,7 @@ impl Starts {
         for topic in topics.iter().filter(|_| input.start == Start::Latest) {
             let partitions: Vec<_> = Partition::all_of(&topic.name, topic.partitions).collect();
             if cluster.committed(&partitions, Duration::from_secs(30))?.iter().all(Option::is_none) {
-                let ends = cluster.latest(&partitions)?;
+                let ends = cluster.committed_ends(&partitions)?;
                 starts.latest.extend(partitions.into_iter().zip(ends));
             }
         }

@@ -6,8 +6,8 @@ use anyhow::bail;
 use tracing::{info, warn};
 
 use crate::kafka::{
-    Cluster, Connection, DEFAULT_MAX_MESSAGE_BYTES, Failure, NewTopic, Right, TopicInfo, TopicState,
-    TransactionalProducer,
+    Cluster, Connection, DEFAULT_MAX_MESSAGE_BYTES, Failure, NEW_TOPIC_PATIENCE, NewTopic, Right, TopicInfo,
+    TopicState, TransactionalProducer,
 };
 use crate::topology::Topology;
 
@@ -50,9 +50,10 @@ impl Survey {
         let inputs = topology.input.topics.iter().map(|topic| (topic.as_str(), Right::Read));
         let (names, rights): (Vec<_>, Vec<_>) =
             inputs.chain(topology.output_topics().map(|topic| (topic, Right::Write))).unzip();
+        let patience = if creation.is_some() { Duration::ZERO } else { NEW_TOPIC_PATIENCE };
         let mut survey = Self::default();
         let mut missing = Vec::new();
-        for ((name, right), state) in names.iter().zip(rights).zip(cluster.topic_states(&names)?) {
+        for ((name, right), state) in names.iter().zip(rights).zip(cluster.topic_states(&names, patience)?) {
             match (state, creation) {
                 (TopicState::Present(topic), _) if !cluster.lacks_right(name, right) => survey.add(topic, right),
                 (TopicState::Present(_) | TopicState::Denied, _) => {

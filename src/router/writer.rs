@@ -22,6 +22,9 @@ use crate::service::Status;
 const RESTART_PATIENCE: Duration = Duration::from_secs(5);
 /// A pause fences a producer once. A streak this long means that it has a twin.
 const MAX_FENCES: usize = 6;
+/// From this many failures in a row, the replica is not ready, and pauses between attempts.
+const STALLED_FAILURES: u32 = 3;
+const STALLED_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Job {
     pub batch: Batch,
@@ -61,6 +64,7 @@ impl Writer {
             producer: None,
             producer_record_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             fences: Streak::default(),
+            failures_in_a_row: 0,
             turn: fastrand::usize(..1 << 20),
         };
         worker.start_producer(START_PATIENCE).map_err(|failure| anyhow!(cannot_start(&failure)))?;
@@ -110,6 +114,7 @@ struct Worker {
     /// The largest record that the producer takes. Its buffers have this size, so it grows only when it must.
     producer_record_bytes: usize,
     fences: Streak,
+    failures_in_a_row: u32,
     /// Picks the partition for keyless records.
     turn: usize,
 }
@@ -143,6 +148,8 @@ impl Worker {
         self.metrics.transaction_ended(outcome, began.elapsed(), batch.tally.records());
 
         let limits_before = self.limits.clone();
+        self.failures_in_a_row = if result.is_ok() { 0 } else { self.failures_in_a_row.saturating_add(1) };
+        self.status.set_stalled(self.failures_in_a_row >= STALLED_FAILURES);
         if let Err(failure) = &result {
             self.respond(failure, &batch)?;
         }
@@ -154,7 +161,11 @@ impl Worker {
     fn respond(&mut self, failure: &Failure, batch: &Batch) -> anyhow::Result<()> {
         match failure {
             Failure::Fatal(message) => bail!("{message}"),
-            Failure::Transient(_) => {}
+            Failure::Transient(_) if self.failures_in_a_row < STALLED_FAILURES => {}
+            Failure::Transient(_) => {
+                self.look_at_outputs_again();
+                thread::sleep(STALLED_PAUSE);
+            }
             Failure::Fenced => {
                 anyhow::ensure!(self.fences.extend(Instant::now()).0 < MAX_FENCES, twin_message(&self.instance));
             }
@@ -166,13 +177,21 @@ impl Worker {
 
     fn learn_limit(&mut self, topic: &str, batch: &Batch) -> anyhow::Result<()> {
         let Some(output) = self.outputs.iter().position(|output| output.name == topic) else { return Ok(()) };
-        let described = Cluster::reach(&self.connection, &self.group).and_then(|cluster| cluster.topics(&[topic]));
-        let stated = described.ok().and_then(|topics| topics.first()?.max_message_bytes);
+        self.look_at_outputs_again();
         anyhow::ensure!(
-            self.limits.learn(batch.refused_by(output), stated),
+            self.limits.learn(batch.refused_by(output), self.outputs[output].max_message_bytes),
             "the topic `{topic}` refuses even the smallest records; raise its max.message.bytes"
         );
         Ok(())
+    }
+
+    /// A topic may have been reconfigured, or made anew with fewer partitions.
+    fn look_at_outputs_again(&mut self) {
+        let names: Vec<_> = self.outputs.iter().map(|topic| topic.name.as_str()).collect();
+        match Cluster::reach(&self.connection, &self.group).and_then(|cluster| cluster.topics(&names)) {
+            Ok(outputs) => self.outputs = outputs,
+            Err(error) => warn!("{error}"),
+        }
     }
 
     /// Waits for the brokers for as long as it takes.

@@ -8,15 +8,35 @@ use std::collections::BTreeSet;
 
 use super::program::{Check, Program, Row, Table, Verdict};
 use crate::record::Severity;
-use crate::topology::{Bound, Condition, Predicate, Problem, Problems, Test, Topology};
+use crate::topology::{Bound, Case, Condition, Predicate, Problem, Problems, Test, Topology};
 
 /// The search gives up, and says nothing more, when a table would take more steps than this.
 const MAX_STEPS: usize = 4_000_000;
 
 pub fn warnings(topology: &Topology) -> Problems {
-    let mut search = Search { found: Vec::new() };
+    let severity_cases = topology.severity.cases.iter().map(|case| &case.condition);
+    let cases = topology.rules.iter().flat_map(|rule| &rule.cases).map(|case| &case.condition);
+    let conditions =
+        severity_cases.chain(cases).chain(topology.lanes.iter().filter_map(|lane| lane.condition.as_ref()));
+    let mut search = Search { found: conditions.flat_map(foreign_syntax).collect() };
     search.run(topology, &Program::new(topology));
     Problems::warnings(&topology.source, search.found)
+}
+
+/// Values such as `>=500` or `prod-*`, which other tools would take as a pattern.
+fn foreign_syntax(condition: &Condition) -> impl Iterator<Item = Problem> {
+    let predicates = condition.alternatives.iter().flatten().flat_map(|clause| &clause.test.predicates);
+    let values =
+        predicates.flat_map(|predicate| if let Predicate::OneOf(values) = predicate { &values[..] } else { &[] });
+    values.filter_map(|value| {
+        let remedy = match &*value.text {
+            [b'<' | b'>', b'=' | b' ' | b'0'..=b'9', ..] | [b'1'..=b'5', b'x', b'x'] => "{ gte: 500, lt: 600 }",
+            [b'*', _, ..] | [.., _, b'*'] => "{ prefix: … }, { suffix: … } or { regex: … }",
+            _ => return None,
+        };
+        let problem = Problem::new(&condition.span, format!("{} matches only that very text", value.json));
+        Some(problem.help(format!("for a range or a pattern, write a test such as {remedy}")))
+    })
 }
 
 struct Search {
@@ -27,7 +47,16 @@ impl Search {
     fn run(&mut self, topology: &Topology, program: &Program) -> Option<()> {
         let mut states: Vec<_> = Severity::ALL.map(|severity| Verdict { severity, ..Verdict::default() }).into();
         let conditions = topology.severity.cases.iter().map(|case| &case.condition);
-        self.cases(&program.severity_cases, conditions, &states)?;
+        for (state, outcome) in self.cases(&program.severity_cases, conditions, &states)? {
+            let lowers_fatal =
+                |case: &&Case<Severity>| state.severity == Severity::Fatal && case.then != Severity::Fatal;
+            if let Some(case) = topology.severity.cases.get(outcome).filter(lowers_fatal) {
+                let problem =
+                    Problem::new(&case.condition.span, format!("this case can turn a fatal record into {}", case.then));
+                self.found
+                    .push(problem.help("to keep it fatal, add `severity: { not: { gte: critical } }` to the `if`"));
+            }
+        }
 
         let tables = || program.steps.iter().map(|step| &step.table).chain([&program.lanes]);
         let checks = tables().flat_map(|table| &table.rows).flat_map(|row| &row.checks);
@@ -79,7 +108,7 @@ impl Search {
             let (top, other) = (&topology.lanes[top], &topology.lanes[*lane]);
             let message = format!("a fatal record can miss the lane `{}`", top.name);
             let remedy = if other.drop {
-                "add `severity: { not: fatal }` to that lane's `if`, or put it lower"
+                "add `severity: { not: { gte: critical } }` to that lane's `if`, or put it lower"
             } else {
                 "add `{ severity: fatal }` to this lane's `if`, as an alternative"
             };

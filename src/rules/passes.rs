@@ -48,9 +48,11 @@ impl Predicate {
         match self {
             Self::OneOf(literals) => literals.iter().any(|literal| {
                 *literal.text == *text
-                    || literal
-                        .number
-                        .is_some_and(|number| number.abs() < EXACT_INTEGERS && parse_number(text) == Some(number))
+                    || literal.number.is_some_and(|number| {
+                        literal.notation == Notation::Literal
+                            && number.abs() < EXACT_INTEGERS
+                            && parse_number(text) == Some(number)
+                    })
             }),
             Self::Prefix(prefixes) => {
                 prefixes.iter().any(|prefix| text.first() == prefix.first() && text.starts_with(prefix))

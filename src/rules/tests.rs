@@ -31,6 +31,7 @@ fn each_test_passes_what_the_reference_says() {
         ("Gold", &[r#"" gOLD ""#, r#"["x","gold"]"#, r#""g\u006fld""#][..], &[r#""golden""#, "null", "[]", "{}"][..]),
         ("[503, true]", &["503", r#""503""#, "503.0", "true", r#""TRUE""#], &["504", "false"]),
         ("9007199254740993", &["9007199254740993"], &["9007199254740992"]),
+        ("'1.10'", &[r#""1.10""#], &[r#""1.1""#]),
         ("Ärger", &[r#""äRGER""#], &[r#""arger""#]),
         ("{ prefix: [10., a] }", &[r#""10.0.0.1""#, r#""Ab""#], &[r#""100""#, r#""ba""#]),
         ("{ suffix: .x }", &[r#""a.X ""#], &[r#""ax""#]),
@@ -154,6 +155,7 @@ fn a_case_that_can_never_match_is_found() {
         ("{ v: a }", "{ v: { gt: 5, lte: 5 } }", true),
         ("{ v: a }", "{ d: { exists: false } }", true),
         ("{ v: a }", "{ score: { gt: 0 } }", true),
+        ("{ v: a }", "{ v: 5xx }", true),
         ("{ v: { gte: 500 } }", "{ v: { gte: 400 } }", false),
         ("{ v: a }", "{ v: { gte: 5, lte: 5 } }", false),
         ("{ v: a, severity: info }", "{ v: a }", false),
@@ -177,6 +179,9 @@ fn lanes_that_fatal_records_miss_or_no_record_reaches_are_found() {
     let by_score = include_str!("../../topology/multi-criteria.yaml");
     assert_eq!(messages(by_score), ["a fatal record can miss the lane `critical`"]);
     assert_eq!(messages(&by_score.replace("gte: 40", "gte: 400"))[1], "no record can reach the lane `normal`");
-    assert!(messages(include_str!("../../topology/default.yaml")).is_empty());
+    let default = include_str!("../../topology/default.yaml");
+    let lowering = format!("{default}severity: {{ cases: [{{ if: {{ event_type: x }}, then: error }}] }}");
+    assert_eq!(messages(&lowering), ["this case can turn a fatal record into ERROR"]);
+    assert!(messages(default).is_empty());
     assert!(messages(include_str!("../../topology/smart-buffer.yaml")).is_empty());
 }

@@ -35,6 +35,10 @@ pub struct Service {
 impl Service {
     /// From here on, SIGTERM and SIGINT ask the loop to stop. A second one ends the process at once.
     pub fn start() -> anyhow::Result<Self> {
+        // Under the usual soft limit of 1,024, HTTP clients could leave librdkafka no socket.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::from(u16::MAX)) {
+            warn!("cannot raise the limit on open files: {error}");
+        }
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
         let status = Arc::new(Status::new());

@@ -26,7 +26,7 @@ pub struct Topology {
     pub(crate) severity: SeverityReading,
     #[schemars(default)]
     pub(crate) time: TimeReading,
-    /// More keys, beside `log`, `message` and `record`, in which a shipper wraps the application's own record.
+    /// More keys, beside built-in ones such as `log` and `message`, in which a shipper wraps the application's own record.
     #[schemars(default, with = "OneOrMore<String>")]
     pub(crate) wrappers: Vec<String>,
     /// Evaluated in order. Each gives its name a value.

@@ -16,7 +16,7 @@ use crate::ingest::Door;
 use crate::support::cluster::{Cluster, Extras, Listener};
 use crate::support::process::Process;
 use crate::support::proxy::{self, Cut, Trigger};
-use crate::support::trial::{PARTITIONS, Trial, kind_of, payload};
+use crate::support::trial::{PARTITIONS, Trial, kind_of, noise, payload};
 use crate::support::{eventually, free_port, wait_until};
 
 const NODES: usize = 3;
@@ -145,8 +145,7 @@ fn feed(trial: &Trial, partitions: &AtomicI32, done: &AtomicBool) {
 fn send(producer: &BaseProducer, topic: &str, id: u64, partitions: i32) {
     let partition = id as i32 % partitions;
     let value = if id % 500 == 3 {
-        let noise: String =
-            std::iter::repeat_with(fastrand::alphanumeric).take(fastrand::usize(10_000..60_000)).collect();
+        let noise = noise(fastrand::usize(10_000..60_000));
         format!(r#"{{"id":{id},"level":"{}","noise":"{noise}"}}"#, kind_of(id).0)
     } else {
         payload(id)
@@ -212,10 +211,10 @@ fn a_storm_of_faults_loses_and_doubles_nothing() {
         thread::scope(|scope| {
             scope.spawn(|| feed(&trial, &partitions, &done));
             let inflicted = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                faults
-                    .iter()
-                    .inspect(|fault| eprintln!("{protocol:?}: {fault:?}"))
-                    .for_each(|&fault| storm.inflict(fault));
+                for &fault in &faults {
+                    eprintln!("{protocol:?}: {fault:?}");
+                    storm.inflict(fault);
+                }
             }));
             done.store(true, Relaxed);
             inflicted.unwrap_or_else(|panic| std::panic::resume_unwind(panic));

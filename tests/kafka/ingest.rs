@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::free_port;
 use crate::support::process::Process;
-use crate::support::trial::{Trial, json_of};
+use crate::support::trial::{Trial, json_of, noise};
 
 pub struct Door {
     pub router: Process,
@@ -85,6 +85,17 @@ fn a_record_too_large_for_the_input_is_cut_and_keeps_its_severity() {
     let routed = json_of(&trial.read("critical")[0]);
     assert!(routed["truncated"] == true && large.starts_with(routed["raw"].as_str().unwrap()));
     assert_eq!(door.router.metric("ingest_truncated_records_total"), 1.0);
+}
+
+#[test]
+fn a_limit_that_is_lowered_later_is_learnt_from_retries() {
+    let trial = Trial::new();
+    let door = Door::open(&trial, &[]);
+    trial.configure("raw", "max.message.bytes", "100000");
+    let large = format!(r#"{{"level":"fatal","trace":"{}"}}"#, noise(300_000));
+    let (_, _, reply) =
+        (0..10).map(|_| door.post("/logs", &[], large.clone())).find(|(status, ..)| *status == 200).unwrap();
+    assert_eq!((&reply["truncated"][0]["severity"], trial.read("raw").len()), (&json!("FATAL"), 1));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::{Message, Offset};
 use serde_json::{Value, json};
 
-use crate::support::trial::{LANES, Trial, json_of, payload};
+use crate::support::trial::{LANES, Trial, json_of, noise, payload};
 use crate::support::{PATIENCE, project_file, wait_until};
 
 fn header(message: &OwnedMessage, name: &str) -> Option<String> {
@@ -127,11 +127,6 @@ fn null_blank_and_binary_values_become_dead_letters_as_they_are() {
     );
     assert_eq!(header(&dead[3], "logtriage-source"), Some(format!("{topic}/0/3")));
     router.await_metric("dead_letters_total{reason=\"empty\"}", 3);
-}
-
-/// Text that does not compress, since brokers measure a record after compression.
-fn noise(length: usize) -> String {
-    std::iter::repeat_with(fastrand::alphanumeric).take(length).collect()
 }
 
 #[test]

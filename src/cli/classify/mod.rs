@@ -13,6 +13,7 @@ use clap::builder::BoolishValueParser;
 
 use super::options::{JsonOption, TopologyOption};
 use super::{Verdict, print};
+use crate::record::dead_letter::DeadReason;
 use crate::record::{Payload, Record, json, splice};
 use crate::rules::Classifier;
 use crate::topology::Topology;
@@ -85,7 +86,7 @@ fn annotate(files: &[PathBuf], classifier: &mut Classifier) -> anyhow::Result<()
             Ok(mut decision) => decision.write(&mut object),
             Err(reason) => {
                 splice::open_raw(Payload::NotUtf8(value), &mut object);
-                write!(object, r#","dead_letter":"{}"}}"#, reason.as_str())?;
+                write!(object, r#","dead_letter":"{}"}}"#, DeadReason::from(reason).as_str())?;
             }
         }
         json::write_line(&mut lines, &object);

@@ -37,7 +37,7 @@ impl<'t> Moves<'t> {
     pub fn compare(&mut self, record: &Record<'_>, new: Option<&Decision<'_>>, now: DateTime<Utc>) {
         self.records += 1;
         let (Some(new), Ok(old)) = (new, self.old.classify(record, now)) else { return };
-        if old.lane() != new.lane() || old.topic().is_some() != new.topic().is_some() {
+        if old.lane() != new.lane() || old.topic() != new.topic() {
             let found = self.moves.entry((old.facts.verdict.lane, new.facts.verdict.lane)).or_default();
             found.records += 1;
             if found.samples.len() < SAMPLES_PER_MOVE {

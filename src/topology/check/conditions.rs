@@ -146,13 +146,21 @@ impl Checker<'_> {
     }
 
     pub(super) fn severity(&mut self, node: &Node) -> Option<Severity> {
-        const NAMES: [&str; 8] = ["trace", "debug", "info", "warn", "error", "critical", "fatal", "unknown"];
+        let names = Severity::ALL.map(|severity| severity.as_str().to_lowercase());
         let text = self.text(node)?.trim().to_lowercase();
         // Other level words would hide mistakes: `eror` is one, and `notice` would match every info record.
         match text.as_str() {
             "warning" => Some(Severity::Warn),
-            name if NAMES.contains(&name) => Some(Severity::from_word(name.as_bytes())),
-            _ => self.report(Problem::new(&node.span, format!("unknown severity `{text}`")).suggest(&text, NAMES)),
+            _ if names.contains(&text) => Some(Severity::from_word(text.as_bytes())),
+            _ => {
+                let problem = Problem::new(&node.span, format!("unknown severity `{text}`"));
+                let compares = text.starts_with(['<', '>']);
+                self.report(if compares {
+                    problem.help("to compare, write `{ gte: error }`")
+                } else {
+                    problem.suggest(&text, names.iter().map(String::as_str))
+                })
+            }
         }
     }
 }

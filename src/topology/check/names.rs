@@ -101,6 +101,11 @@ impl Checker<'_> {
         if path.is_empty() || path.split('.').count() > MAX_PATH_STEPS {
             return self.report(Problem::new(span, format!("a path needs 1 to {MAX_PATH_STEPS} steps")));
         }
+        if path.starts_with("$.") || path.contains("[0]") || path.contains("[*]") {
+            let problem = Problem::new(span, "a path is not JSONPath");
+            return self
+                .report(problem.help("write keys with dots between them, such as errors.code; arrays need no index"));
+        }
         Some(path)
     }
 }

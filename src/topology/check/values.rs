@@ -52,7 +52,7 @@ impl Checker<'_> {
         match &node.value {
             Value::Map(entries) => Some(entries),
             Value::Null => Some(&[]),
-            _ => self.mismatch(node, "a map"),
+            _ => self.mismatch(node, "a map, such as { name: value }"),
         }
     }
 
@@ -67,8 +67,9 @@ impl Checker<'_> {
         for (key, value) in entries {
             let name = known().find(|known| known.eq_ignore_ascii_case(&key.name)).or_else(|| {
                 let problem = Problem::new(&key.span, format!("unknown key `{}` in {what}", key.name));
-                self.problems.push(problem.suggest(&key.name, known()));
-                closest(&key.name, known()).filter(|meant| !given.contains(*meant))
+                let unused = || known().filter(|known| !given.contains(*known));
+                self.problems.push(problem.suggest(&key.name, unused()));
+                closest(&key.name, unused())
             });
             match name {
                 Some(name) if section.get(name).is_none() => section.0.push((name.to_owned(), value)),

@@ -33,6 +33,11 @@ pub fn payload(id: u64) -> String {
     format!(r#"{{"id":{id},"level":"{}","message":"a line of the usual length, give or take"}}"#, kind_of(id).0)
 }
 
+/// Text that does not compress, since brokers measure a record after compression.
+pub fn noise(length: usize) -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(length).collect()
+}
+
 /// It is found in a truncated record too.
 pub fn id_of(message: &OwnedMessage) -> u64 {
     let start = &message.payload().unwrap()[..24];

@@ -1,0 +1,47 @@
+//! The headers that say where a dead letter came from, and why it is one.
+
+use super::trailer::Source;
+use super::{Headers, Unroutable};
+
+pub const SOURCE_HEADER: &str = "logtriage-source";
+pub const REASON_HEADER: &str = "logtriage-reason";
+/// On a dead letter that its topic could not take whole. It gives the value's full size.
+pub const CUT_HEADER: &str = "logtriage-cut-from";
+/// The HTTP status with which the destination refused it.
+pub const STATUS_HEADER: &str = "logtriage-status";
+pub const HEADERS: [&str; 4] = [SOURCE_HEADER, REASON_HEADER, CUT_HEADER, STATUS_HEADER];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeadReason {
+    Empty,
+    Binary,
+    /// The whole copy of a record that its lane got in part.
+    Truncated,
+    /// The copy of a lane record that `deliver`'s destination would not take.
+    Refused,
+}
+
+impl DeadReason {
+    pub const OF_THE_ROUTER: [Self; 3] = [Self::Empty, Self::Binary, Self::Truncated];
+
+    pub fn as_str(self) -> &'static str {
+        ["empty", "binary", "truncated", "refused"][self as usize]
+    }
+}
+
+impl From<Unroutable> for DeadReason {
+    fn from(cause: Unroutable) -> Self {
+        match cause {
+            Unroutable::Empty => Self::Empty,
+            Unroutable::Binary => Self::Binary,
+        }
+    }
+}
+
+/// The input record that a dead letter stands for. `None` if it is only a copy of a lane record.
+pub fn stands_for(headers: Headers<'_>) -> Option<Source<'_>> {
+    let header = |wanted: &str| { headers }.find(|(name, _)| *name == wanted.as_bytes())?.1;
+    let reason = header(REASON_HEADER)?;
+    let is_copy = [DeadReason::Truncated, DeadReason::Refused].iter().any(|copy| copy.as_str().as_bytes() == reason);
+    Source::parse(header(SOURCE_HEADER).filter(|_| !is_copy)?)
+}
