@@ -44,6 +44,13 @@ func inputProducer() *kgo.Client {
 
 func createTopics(topics ...string) {
 	check(must(admin.CreateTopics(ctx, int32(*partitions), int16(*nodes), nil, topics...)).Error())
+	// Many partitions take a while to get their leaders.
+	for began := time.Now(); time.Since(began) < patience; time.Sleep(100 * time.Millisecond) {
+		if ends, err := admin.ListEndOffsets(ctx, topics...); err == nil && ends.Error() == nil && len(ends) == len(topics) {
+			return
+		}
+	}
+	fail("%v did not get their leaders", topics)
 }
 
 func newTrial(input string) trial {

@@ -62,10 +62,11 @@ impl Router {
 
         let topics: Vec<_> = input.topics.iter().map(String::as_str).collect();
         let prefetch = Prefetch { queue_bytes: self.memory_bytes / 32 };
+        let member_name = self.member_name();
         let mut poller = Poller::new(&self, writer, starts);
         let (mut replaced, mut kept_out) = (Streak::default(), Streak::default());
         while !self.status.is_stopping() {
-            let mut member = Member::join(&self.connection, &input.group, Some(&self.instance), &topics, prefetch)?;
+            let mut member = Member::join(&self.connection, &input.group, Some(&member_name), &topics, prefetch)?;
             let gives_up = match poller.run(&mut member) {
                 Ok(()) => break,
                 Err(GroupError::Other(error)) => return Err(error),
@@ -78,6 +79,17 @@ impl Router {
             std::thread::sleep(REJOIN_PAUSE);
         }
         Ok(())
+    }
+
+    /// A member that comes back under its old name gets its old partitions with no rebalance. That makes a restart
+    /// quick, but would leave a new topic or partition unread, so the name changes with the input.
+    fn member_name(&self) -> String {
+        let mut input = flate2::Crc::new();
+        self.topics
+            .inputs
+            .iter()
+            .for_each(|topic| input.update(format!("{}/{};", topic.name, topic.partitions).as_bytes()));
+        format!("{}-{:08x}", self.instance, input.sum())
     }
 }
 

@@ -246,6 +246,16 @@ fn sigterm_commits_what_waits_and_leaves_the_group() {
 }
 
 #[test]
+fn a_topic_that_is_added_during_a_crash_is_read() {
+    let (trial, short_session) = (Trial::new(), ["-X", "session.timeout.ms=5000"]);
+    trial.create(&trial.topic("more"));
+    trial.send("more", [payload(0)]);
+    let port = trial.router(&short_session).ready().port;
+    trial.edit_topology("-raw]", &format!("-raw, {}]", trial.topic("more")));
+    trial.start_on("run", port, &short_session).await_metric("routed_records_total", 1);
+}
+
+#[test]
 fn start_latest_applies_once_and_the_audit_knows_it() {
     let trial = Trial::new();
     trial.edit_topology("  group:", "  start: latest\n  group:");
