@@ -177,7 +177,8 @@ fn a_storm_of_faults_loses_and_doubles_nothing() {
         trial.brokers.clone_from(&brokers);
         trial.configure("low", "max.message.bytes", "50000");
         // The small queue makes sends fail at once, which a commit would not notice by itself.
-        let arguments = [protocol, &["-X", "transaction.timeout.ms=3000", "-X", "queue.buffering.max.messages=300"]].concat();
+        let arguments =
+            [protocol, &["-X", "transaction.timeout.ms=3000", "-X", "queue.buffering.max.messages=300"]].concat();
         let (partitions, done) = (AtomicI32::new(PARTITIONS), AtomicBool::new(false));
         let replicas = vec![trial.router(&arguments).ready(), trial.router(&arguments).ready()];
         let mut storm = Storm {
