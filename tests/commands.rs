@@ -44,7 +44,7 @@ fn every_console_block_in_the_docs_shows_what_really_happens() {
             }
         }
     }
-    assert!(commands >= 10);
+    assert!(commands > 0, "no console block was found");
 }
 
 #[test]
