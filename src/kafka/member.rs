@@ -189,7 +189,8 @@ impl Member {
             Ok(answers) => answers,
             Err(error) => {
                 self.judge(&error)?;
-                warn!("waiting for the offsets of the group `{}`: {error}", self.group);
+                let remedy = "if this lasts, run kafka-transactions.sh find-hanging";
+                warn!("waiting for the offsets of the group `{}`: {error}; {remedy}", self.group);
                 thread::sleep(Duration::from_millis(100));
                 return Ok(None);
             }

@@ -11,6 +11,7 @@ use super::context::Context;
 use super::ffi::{BatchProducer, Outgoing, renew_token};
 use super::partition::commit_list;
 use super::{Connection, Partition};
+use crate::record::Headers;
 
 /// A crashed replica's open transaction holds up readers for this long, plus the broker's sweep of up to 10 s.
 const TRANSACTION_TIMEOUT_MS: u64 = 8_000;
@@ -18,9 +19,12 @@ const TRANSACTION_TIMEOUT_MS: u64 = 8_000;
 /// Why a transaction is not known to have committed.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    /// The group has moved on, a broker is away, or the outcome is unknown. Read again from the group's offsets.
+    /// The group has moved on, or a broker is away. The commit was never asked for.
     #[error("{0}")]
     Transient(String),
+    /// The commit was asked for, and only the group's offsets can tell what came of it.
+    #[error("{0}")]
+    InDoubt(String),
     /// The transaction timed out, or another producer has this id.
     #[error("the producer was fenced")]
     Fenced,
@@ -150,8 +154,32 @@ impl TransactionalProducer {
         };
         match inner.producer.commit_transaction(timeout) {
             Ok(()) => (Self { inner, timeout }.unless_resent(), Ok(())),
-            Err(error) => (None, Err(judge_call(&error, &inner.producer))),
+            Err(error) => match judge_call(&error, &inner.producer) {
+                Failure::Transient(cause) => (None, Err(Failure::InDoubt(cause))),
+                other => (None, Err(other)),
+            },
         }
+    }
+
+    /// Writes abort markers to the group's offsets and to these partitions, by aborting a transaction that has them.
+    ///
+    /// A broker that aborts a timed-out transaction while it starts up can leave out the markers. The offsets then stay
+    /// unreadable for ever, and the next commit would take the old records in.
+    pub fn abort_again(self, transaction: &Transaction, places: impl Iterator<Item = (usize, i32)>) -> Option<Self> {
+        let Self { inner, timeout } = self;
+        let filler = |(topic, partition)| Outgoing {
+            topic,
+            partition,
+            key: None,
+            value: Some(b"{}"),
+            headers: Headers::default(),
+        };
+        inner.producer.begin_transaction().ok()?;
+        let inner = inner.write_all(places.map(filler), Instant::now() + timeout).ok()?;
+        // The group's partition joins the transaction even if the offsets are then refused as stale.
+        let _ = inner.producer.send_offsets_to_transaction(&transaction.offsets, &transaction.ownership, timeout);
+        inner.producer.abort_transaction(timeout).ok()?;
+        Self { inner, timeout }.unless_resent()
     }
 
     /// After a broken connection librdkafka sends EndTxn again, and the first could still arrive and end a later

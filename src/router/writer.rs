@@ -1,5 +1,6 @@
 //! The thread that commits sealed batches, and that gets a working producer back after a failure.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
@@ -25,6 +26,7 @@ const MAX_FENCES: usize = 6;
 /// From this many failures in a row, the replica is not ready, and pauses between attempts.
 const STALLED_FAILURES: u32 = 3;
 const STALLED_PAUSE: Duration = Duration::from_millis(500);
+const ABORT_ATTEMPTS: usize = 3;
 
 pub struct Job {
     pub batch: Batch,
@@ -153,16 +155,33 @@ impl Worker {
         if let Err(failure) = &result {
             self.respond(failure, &batch)?;
         }
+        if self.producer.is_none() && matches!(result, Err(Failure::Transient(_))) {
+            let places = batch.outgoing(&partitions, self.turn).map(|record| (record.topic, record.partition));
+            self.make_sure_of_abort(&transaction, &places.collect())?;
+        }
         self.restore_producer()?;
         let limits = (self.limits != limits_before).then(|| self.limits.clone());
         Ok(Report { batch, committed: result.is_ok(), limits })
     }
 
+    /// It gives up after a few attempts, since the failure may be one that no transaction gets past.
+    fn make_sure_of_abort(&mut self, transaction: &Transaction, places: &BTreeSet<(usize, i32)>) -> anyhow::Result<()> {
+        for _ in 0..ABORT_ATTEMPTS {
+            self.restore_producer()?;
+            self.producer =
+                self.producer.take().and_then(|producer| producer.abort_again(transaction, places.iter().copied()));
+            if self.producer.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn respond(&mut self, failure: &Failure, batch: &Batch) -> anyhow::Result<()> {
         match failure {
             Failure::Fatal(message) => bail!("{message}"),
-            Failure::Transient(_) if self.failures_in_a_row < STALLED_FAILURES => {}
-            Failure::Transient(_) => {
+            Failure::Transient(_) | Failure::InDoubt(_) if self.failures_in_a_row < STALLED_FAILURES => {}
+            Failure::Transient(_) | Failure::InDoubt(_) => {
                 self.look_at_outputs_again();
                 thread::sleep(STALLED_PAUSE);
             }
