@@ -49,7 +49,8 @@ fn a_posted_critical_record_passes_a_backlog() {
     wait_until("delivery has begun", || !deliver.stdout().is_empty());
     door.post("/logs", &[], r#"{"id":0,"severity":"CRITICAL","message":"disk failed"}"#);
     wait_until("the critical record is out", || ids(&deliver.stdout()).contains(&0));
-    assert!(deliver.metric("deliver_backlog_records{lane=\"low\"}") > 30_000.0);
+    assert!(ids(&deliver.stdout()).iter().position(|&id| id == 0) < Some(70_000));
+    wait_until("the gauge shows the backlog", || deliver.metric("deliver_backlog_records{lane=\"low\"}") > 30_000.0);
 }
 
 #[test]
