@@ -1,11 +1,10 @@
-//! One lane's consumer, its round, and the delivery that it has under way.
+//! One lane's consumer, which fills its round and saves its progress.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use tracing::error;
-
 use super::destination::{Batching, Outcome, Parcel};
+use super::flight::Flight;
 use super::progress::{Novelty, Progress};
 use super::round::Round;
 use super::schedule::{LaneState, LaneView, Pick};
@@ -15,8 +14,6 @@ use crate::metrics::LaneMetrics;
 /// How long a lane that has not yet joined its group, or fetched what its partitions hold, keeps lower lanes waiting.
 const JOIN_PATIENCE: Duration = Duration::from_secs(15);
 const FETCH_PATIENCE: Duration = Duration::from_secs(1);
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 const RECORDS_PER_TAKE: usize = 128;
 
 struct OwnedPartition {
@@ -41,11 +38,7 @@ pub struct Lane {
     settling_until: Option<Instant>,
     /// When the round's first record will have waited the lane's period.
     gathered_at: Option<Instant>,
-    in_flight: Option<Pick>,
-    /// Halved when a batch is refused, until the record to blame stands alone.
-    most: usize,
-    failures: u32,
-    retry_at: Option<Instant>,
+    flight: Flight,
 }
 
 impl Lane {
@@ -60,10 +53,7 @@ impl Lane {
             may_ask_at: Instant::now(),
             settling_until: Some(Instant::now() + JOIN_PATIENCE),
             gathered_at: None,
-            in_flight: None,
-            most: batching.count,
-            failures: 0,
-            retry_at: None,
+            flight: Flight::new(batching.count),
             member,
             batching,
             metrics,
@@ -78,9 +68,9 @@ impl Lane {
         if self.event.is_some() {
             // A destination that hangs must not hold up the whole group. Its records may then be sent twice.
             if now >= self.event_came_at + JOIN_PATIENCE {
-                self.in_flight.iter_mut().for_each(|pick| pick.count = 0);
+                self.flight.abandon();
             }
-            return if self.in_flight.is_some_and(|pick| pick.count > 0) { Ok(()) } else { self.rebalance(now) };
+            return if self.flight.holds_records() { Ok(()) } else { self.rebalance(now) };
         }
         // If retention has overtaken a partition, the round holds the last copy of its records.
         if self.member.has_stopped() && self.round.waiting().is_empty() {
@@ -165,11 +155,8 @@ impl Lane {
 
     fn adopt(&mut self, resumes: &[Resume]) {
         for resume in resumes {
-            let lost = resume.lost_offsets();
-            if lost > 0 {
-                error!("retention removed {lost} offsets of {} before they were delivered", resume.partition);
-                self.metrics.lost.inc_by(lost as u64);
-            }
+            let lost = resume.report_loss("delivered");
+            self.metrics.lost.inc_by(lost);
             // The note counts records from the committed offset, so it is void once some of them are gone.
             let note = resume.committed.as_ref().filter(|_| lost == 0).map_or("", |(_, note)| note);
             let owned =
@@ -185,13 +172,13 @@ impl Lane {
             LaneState::Busy
         } else if !self.round.is_closed() {
             LaneState::Idle
-        } else if self.retry_at.is_some_and(|time| now < time) {
+        } else if self.flight.retry_at().is_some_and(|time| now < time) {
             LaneState::BackingOff
         } else {
             LaneState::Ready
         };
         let mut bytes = 0;
-        let fitting = self.round.lines().take(self.most.min(allowance)).take_while(|(line, ..)| {
+        let fitting = self.round.lines().take(self.flight.most().min(allowance)).take_while(|(line, ..)| {
             bytes += line.len();
             bytes <= self.batching.bytes
         });
@@ -203,7 +190,7 @@ impl Lane {
     }
 
     pub fn dispatch(&mut self, pick: &Pick) -> Parcel {
-        self.in_flight = Some(*pick);
+        self.flight.send(*pick);
         let lines = || self.round.lines().take(pick.count);
         let mut body = Vec::with_capacity(lines().map(|(line, ..)| line.len()).sum());
         lines().for_each(|(line, ..)| body.extend_from_slice(line));
@@ -215,30 +202,16 @@ impl Lane {
     }
 
     pub fn settle(&mut self, outcome: &Outcome, now: Instant) {
-        let Some(Pick { count, overdue, .. }) = self.in_flight.take() else { return };
-        match outcome {
-            Outcome::Delivered => {
-                self.metrics.delivered.inc_by(count as u64);
-                self.metrics.overdue.inc_by(if overdue { count as u64 } else { 0 });
-                self.finish(count);
-            }
-            Outcome::DeadLettered => {
-                self.metrics.refused.inc();
-                self.finish(count);
-            }
-            Outcome::Split => self.most = count.div_ceil(2).max(1),
-            Outcome::Retry { after } => {
-                let backoff = FIRST_BACKOFF.saturating_mul(1 << self.failures.min(10)).min(LONGEST_BACKOFF);
-                self.retry_at = Some(now + backoff.mul_f64(0.5 + fastrand::f64() / 2.0).max(*after));
-                self.failures = self.failures.saturating_add(1);
-                self.metrics.retries.inc();
-            }
-            Outcome::Closed(_) => {}
+        if let Outcome::Retry { .. } = outcome {
+            self.metrics.retries.inc();
         }
-    }
-
-    fn finish(&mut self, count: usize) {
-        (self.failures, self.retry_at, self.most) = (0, None, (self.most * 2).min(self.batching.count));
+        let Some(Pick { count, overdue, .. }) = self.flight.land(outcome, now) else { return };
+        if let Outcome::DeadLettered = outcome {
+            self.metrics.refused.inc();
+        } else {
+            self.metrics.delivered.inc_by(count as u64);
+            self.metrics.overdue.inc_by(if overdue { count as u64 } else { 0 });
+        }
         self.round.finish(count, |partition, offset| {
             if let Some(owned) = self.partitions.get_mut(&partition) {
                 owned.progress.mark_delivered(offset);
@@ -287,11 +260,11 @@ impl Lane {
 
     /// The next time at which the lane changes by itself.
     pub fn deadline(&self) -> Option<Instant> {
-        self.settling_until.or(self.gathered_at).or(self.retry_at)
+        self.settling_until.or(self.gathered_at).or(self.flight.retry_at())
     }
 
     pub fn is_in_flight(&self) -> bool {
-        self.in_flight.is_some()
+        self.flight.is_under_way()
     }
 
     pub fn is_ready(&mut self) -> bool {
@@ -299,6 +272,6 @@ impl Lane {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.failures >= 3
+        self.flight.is_failing()
     }
 }

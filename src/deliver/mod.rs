@@ -1,6 +1,7 @@
 //! Drains the lanes in priority order, at least once, and starves none of them.
 
 mod destination;
+mod flight;
 mod lane;
 mod progress;
 mod round;

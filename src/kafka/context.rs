@@ -15,7 +15,6 @@ use rdkafka::{ClientContext, Message, TopicPartitionList};
 use tracing::{debug, info, warn};
 
 use super::oidc::Tokens;
-use super::partition::list_of;
 use super::settings::Secrets;
 use super::{Event, Partition};
 
@@ -144,8 +143,9 @@ impl ConsumerContext for Context {
 pub fn give_up(consumer: &BaseConsumer<Context>, event: &Event) {
     let answered = match (consumer.rebalance_protocol(), event) {
         (RebalanceProtocol::Cooperative, Event::Assigned(_)) => consumer.incremental_assign(&TopicPartitionList::new()),
-        (RebalanceProtocol::Cooperative, Event::Revoked(partitions)) => {
-            consumer.incremental_unassign(&list_of(partitions))
+        // The group may revoke partitions that were never taken on. Naming those fails, and the close then waits for ever.
+        (RebalanceProtocol::Cooperative, Event::Revoked(_)) => {
+            consumer.assignment().and_then(|held| consumer.incremental_unassign(&held))
         }
         (_, Event::Assigned(_)) => consumer.assign(&TopicPartitionList::new()),
         (_, Event::Revoked(_)) => consumer.unassign(),

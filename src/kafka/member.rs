@@ -9,11 +9,11 @@ use anyhow::anyhow;
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerGroupMetadata, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use tracing::warn;
+use tracing::{error, warn};
 
 use super::context::{Context, give_up};
 use super::fetch::{CONSUMER_FIXED, Prefetch, fetch_error, partition_of};
-use super::ffi::{Message, RecordQueue, renew_token, serve_events};
+use super::ffi::{Message, RecordQueue, member_epoch, renew_token, serve_events};
 use super::partition::{commit_list, list_at, list_of, offset_of};
 use super::{Connection, Partition, cluster};
 
@@ -60,8 +60,13 @@ pub struct Resume {
 }
 
 impl Resume {
-    pub fn lost_offsets(&self) -> i64 {
-        self.committed.as_ref().map_or(0, |(committed, _)| self.offset - committed)
+    /// Logs and returns how many offsets retention removed before they could be `handled`.
+    pub fn report_loss(&self, handled: &str) -> u64 {
+        let lost = self.committed.as_ref().map_or(0, |(committed, _)| self.offset.abs_diff(*committed));
+        if lost > 0 {
+            error!("retention removed {lost} offsets of {} before they were {handled}", self.partition);
+        }
+        lost
     }
 }
 
@@ -73,6 +78,8 @@ pub struct Member {
     stopped: HashSet<Partition>,
     /// A rebalance that its owner has been told of and has not answered.
     unanswered: Option<Event>,
+    /// Whether the group follows KIP-848.
+    broker_assigns: bool,
     in_group: bool,
     next_probe: Instant,
 }
@@ -90,7 +97,8 @@ impl Member {
         let mut defaults: Vec<_> = prefetch.iter().map(|(name, value)| (*name, value.as_str())).collect();
         // This is how soon new partitions are noticed.
         defaults.push(("topic.metadata.refresh.interval.ms", "10000"));
-        if !connection.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
+        let broker_assigns = connection.get("group.protocol").is_some_and(|name| name.eq_ignore_ascii_case("consumer"));
+        if !broker_assigns {
             defaults.extend(CLASSIC_DEFAULTS);
         }
         let mut fixed = vec![("group.id", group)];
@@ -106,6 +114,7 @@ impl Member {
             group: group.to_owned(),
             stopped: HashSet::new(),
             unanswered: None,
+            broker_assigns,
             in_group: false,
             next_probe: Instant::now(),
         })
@@ -318,7 +327,8 @@ impl Member {
     }
 
     pub fn is_in_group(&self) -> bool {
-        self.in_group
+        // Under KIP-848, no event tells a member that has joined and got no partition.
+        self.in_group || (self.broker_assigns && self.unanswered.is_none() && member_epoch(&self.consumer) > 0)
     }
 
     /// In the group, with a broker in reach.
@@ -330,7 +340,7 @@ impl Member {
             self.consumer.context().inbox().all_brokers_down = down;
             self.next_probe = Instant::now() + Duration::from_secs(1);
         }
-        self.in_group && !down
+        self.is_in_group() && !down
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use tracing::{error, info};
+use tracing::info;
 
 use super::Router;
 use super::assignment::{Assignment, Cursor};
@@ -261,11 +261,7 @@ impl<'r> Poller<'r> {
             self.router.status.set_ready(false);
             return Ok(None);
         };
-        for resume in resumes.iter().filter(|resume| resume.lost_offsets() > 0) {
-            let (lost, partition) = (resume.lost_offsets(), &resume.partition);
-            error!("retention removed {lost} offsets of {partition} before they were routed");
-            self.router.metrics.input_lost.inc_by(lost as u64);
-        }
+        self.router.metrics.input_lost.inc_by(resumes.iter().map(|resume| resume.report_loss("routed")).sum());
         self.assignment.resume(&resumes, Now::read().wall.timestamp_millis());
         Ok(Some(resumes))
     }

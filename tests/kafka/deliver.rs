@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::ingest::Door;
 use crate::support::trial::{Trial, id_of};
-use crate::support::wait_until;
 use crate::support::webhook::Endpoint;
+use crate::support::{PROTOCOLS, wait_until};
 
 /// A record as the router would have written it, with a score that scrambles each round.
 fn scored(id: u64) -> String {
@@ -55,11 +55,7 @@ fn a_posted_critical_record_passes_a_backlog() {
 
 #[test]
 fn clean_stops_and_rebalances_repeat_nothing() {
-    for protocol in [
-        "partition.assignment.strategy=roundrobin",
-        "partition.assignment.strategy=cooperative-sticky",
-        "group.protocol=consumer",
-    ] {
+    for protocol in PROTOCOLS {
         let trial = Trial::new();
         let (producer, topic) = (trial.producer(&[]), trial.topic("low"));
         for id in 0..20_000 {
@@ -68,7 +64,7 @@ fn clean_stops_and_rebalances_repeat_nothing() {
                 .unwrap();
         }
         rdkafka::producer::Producer::flush(&producer, crate::support::PATIENCE).unwrap();
-        let start = |rate| trial.deliver(&["--rate", rate, "--lanes", "low", "-X", protocol]);
+        let start = |rate| trial.deliver(&[&["--rate", rate, "--lanes", "low"], protocol].concat());
         let (mut first, mut output) = (start("300"), String::new());
         for _ in 0..2 {
             wait_until("a round is under way", || ids(&first.stdout()).len() > 30);
@@ -82,7 +78,7 @@ fn clean_stops_and_rebalances_repeat_nothing() {
         output += &first.stdout();
         wait_until("all is delivered", || ids(&output).len() + ids(&last.stdout()).len() >= 20_000);
         last.stop();
-        assert!(sorted(ids(&(output + &last.stdout()))) == Vec::from_iter(0..20_000), "{protocol}");
+        assert!(sorted(ids(&(output + &last.stdout()))) == Vec::from_iter(0..20_000), "{protocol:?}");
     }
 }
 

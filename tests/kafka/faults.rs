@@ -17,15 +17,10 @@ use crate::support::cluster::{Cluster, Extras, Listener};
 use crate::support::process::Process;
 use crate::support::proxy::{self, Cut, Trigger};
 use crate::support::trial::{PARTITIONS, Trial, kind_of, noise, payload};
-use crate::support::{eventually, free_port, wait_until};
+use crate::support::{PROTOCOLS, eventually, free_port, wait_until};
 
 const NODES: usize = 3;
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
-const PROTOCOLS: [&[&str]; 3] = [
-    &["-X", "session.timeout.ms=4000"],
-    &["-X", "session.timeout.ms=4000", "-X", "partition.assignment.strategy=cooperative-sticky"],
-    &["-X", "group.protocol=consumer"],
-];
 /// Past both the session and the transaction timeout.
 const ZOMBIE_SLEEP: Duration = Duration::from_millis(5_500);
 
@@ -263,4 +258,27 @@ fn of_two_replicas_with_one_name_one_stops_with_a_clear_message() {
         twins.remove(stopped).fails_with("give each replica its own --instance");
         trial.assert_exactly_once();
     }
+}
+
+#[test]
+fn spare_replicas_are_ready_and_all_stop_cleanly_in_the_middle_of_a_rebalance() {
+    let stop_while_rejoining = |protocol| {
+        let trial = Trial::new();
+        let mut replicas = [(); PARTITIONS as usize + 2].map(|()| trial.router(protocol)).map(Process::ready);
+        replicas.iter().for_each(|replica| replica.signal(Signal::SIGSTOP));
+        trial.send_ids(0..1_000);
+        sleep(ZOMBIE_SLEEP);
+        // Each finds its session gone, and is stopped at another point on its way back.
+        for (index, replica) in replicas.iter().enumerate() {
+            replica.signal(Signal::SIGCONT);
+            sleep(Duration::from_millis(4 << index));
+            replica.signal(Signal::SIGTERM);
+        }
+        replicas.iter_mut().for_each(|replica| assert_eq!(replica.exit_code(), Some(0)));
+        let _last = trial.router(protocol);
+        trial.assert_exactly_once();
+    };
+    thread::scope(|scope| {
+        PROTOCOLS.into_iter().for_each(|protocol| drop(scope.spawn(move || stop_while_rejoining(protocol))))
+    });
 }

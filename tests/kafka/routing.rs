@@ -11,7 +11,7 @@ use rdkafka::{Message, Offset};
 use serde_json::{Value, json};
 
 use crate::support::trial::{LANES, Trial, json_of, noise, payload};
-use crate::support::{PATIENCE, project_file, wait_until};
+use crate::support::{PATIENCE, PROTOCOLS, project_file, wait_until};
 
 fn header(message: &OwnedMessage, name: &str) -> Option<String> {
     let found = message.headers()?.iter().find(|header| header.key == name)?;
@@ -272,21 +272,17 @@ fn start_latest_applies_once_and_the_audit_knows_it() {
 
 #[test]
 fn input_lost_to_retention_is_counted_and_routing_goes_on() {
-    for protocol in [
-        "partition.assignment.strategy=roundrobin",
-        "partition.assignment.strategy=cooperative-sticky",
-        "group.protocol=consumer",
-    ] {
+    for protocol in PROTOCOLS {
         let trial = Trial::new();
         trial.send("raw", (0..10).map(payload));
-        let mut router = trial.router(&["-X", protocol]);
+        let mut router = trial.router(protocol);
         trial.await_routed();
         router.stop();
         trial.send("raw", (10..40).map(payload));
         trial.delete_records("raw", 0, Offset::Offset(30));
-        let router = trial.router(&["-X", protocol]);
+        let router = trial.router(protocol);
         trial.await_routed();
-        assert_eq!(trial.ids_in("critical"), [0, 5, 30, 35], "{protocol}");
+        assert_eq!(trial.ids_in("critical"), [0, 5, 30, 35], "{protocol:?}");
         assert_eq!(router.metric("input_lost_records_total"), 20.0);
         router.await_log("retention removed 20 offsets");
     }

@@ -27,6 +27,19 @@ pub fn serve_events(consumer: &BaseConsumer<Context>) -> impl Iterator<Item = Ka
     (0..waiting.max(1)).filter_map(|_| consumer.poll(Duration::ZERO)).map(|polled| polled.err().unwrap_or(STRAY_RECORD))
 }
 
+/// Above 0 while the consumer is in a KIP-848 group.
+pub fn member_epoch(consumer: &BaseConsumer<Context>) -> i32 {
+    // SAFETY: the client is alive, and the metadata is ours to read and destroy.
+    unsafe {
+        let Some(metadata) = NonNull::new(rd::rd_kafka_consumer_group_metadata(consumer.client().native_ptr())) else {
+            return 0;
+        };
+        let epoch = rd::rd_kafka_consumer_group_metadata_generation_id(metadata.as_ptr());
+        rd::rd_kafka_consumer_group_metadata_destroy(metadata.as_ptr());
+        epoch
+    }
+}
+
 /// Stands for a record that reached the crate's queue, where it would be lost.
 const STRAY_RECORD: KafkaError = KafkaError::MessageConsumptionFatal(RDKafkaErrorCode::Fatal);
 

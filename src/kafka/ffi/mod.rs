@@ -7,7 +7,7 @@ mod token;
 
 use std::ffi::{CStr, c_char, c_void};
 
-pub use consume::{Message, RecordQueue, serve_events};
+pub use consume::{Message, RecordQueue, member_epoch, serve_events};
 pub use produce::{BatchProducer, MaybeReceipt, Outgoing};
 pub use rights::authorized_operations;
 pub use token::renew_token;

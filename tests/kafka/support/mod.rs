@@ -13,6 +13,13 @@ use std::time::{Duration, Instant};
 /// Only a bound on failure: no test measures time.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+/// Arguments for an eager, a cooperative and a KIP-848 group, each with a short session.
+pub const PROTOCOLS: [&[&str]; 3] = [
+    &["-X", "session.timeout.ms=4000"],
+    &["-X", "session.timeout.ms=4000", "-X", "partition.assignment.strategy=cooperative-sticky"],
+    &["-X", "group.protocol=consumer"],
+];
+
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
