@@ -21,8 +21,8 @@ pub struct Args {
     /// POST JSON Lines to this URL [default: write them to stdout]
     #[arg(long, env = "LOGTRIAGE_TO", hide_env_values = true, value_name = "URL")]
     to: Option<String>,
-    /// A header for each POST; the variable takes one a line
-    #[arg(short = 'H', long = "header", env = "LOGTRIAGE_HEADERS", hide_env_values = true, value_name = "NAME: VALUE")]
+    /// A header for each POST, beside those in LOGTRIAGE_HEADERS, which takes one a line
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
     headers: Vec<String>,
     /// How long a POST may take
     #[arg(long, env = "LOGTRIAGE_TIMEOUT", value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             );
             Publisher::new(&connection, &cluster.topics(&[topic])?[0])
         };
-        // On the command line, --header adds to the variable: that is where the secrets are.
+        // Not left to clap, where --header would replace the variable, and the secrets in it.
         let headers = [&[std::env::var("LOGTRIAGE_HEADERS").unwrap_or_default()], &args.headers[..]].concat();
         let webhook = Webhook::new(url, &headers, args.timeout, dead_letters)?;
         info!("delivering {names} to {}, in the groups `{group}.*`", webhook.host());

@@ -48,14 +48,8 @@ pub struct KafkaOptions {
     /// A file of librdkafka properties, one name=value a line
     #[arg(short = 'F', long, env = "LOGTRIAGE_PROPERTIES_FILE", value_name = "FILE")]
     properties_file: Option<PathBuf>,
-    /// A librdkafka property, which wins over -F; the variable takes one a line
-    #[arg(
-        short = 'X',
-        long = "property",
-        env = "LOGTRIAGE_PROPERTIES",
-        hide_env_values = true,
-        value_name = "NAME=VALUE"
-    )]
+    /// A librdkafka property, which wins over -F and over LOGTRIAGE_PROPERTIES, which takes one a line
+    #[arg(short = 'X', long = "property", value_name = "NAME=VALUE")]
     properties: Vec<String>,
 }
 
@@ -70,7 +64,7 @@ impl KafkaOptions {
             let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             connection.add_properties(&path.display().to_string(), &encoding_rs::UTF_8.decode(&bytes).0)?;
         }
-        // On the command line, -X adds to the variable: that is where the secrets are.
+        // Not left to clap, where -X would replace the variable, and the secrets in it.
         connection
             .add_properties("LOGTRIAGE_PROPERTIES", &std::env::var("LOGTRIAGE_PROPERTIES").unwrap_or_default())?;
         connection.add_properties("-X", &self.properties.join("\n"))?;

@@ -78,46 +78,46 @@ impl Cluster {
     /// A topic that was made a moment ago takes a while to reach every broker, so a missing one is asked for again.
     pub fn topic_states(&self, names: &[&str], patience: Duration) -> anyhow::Result<Vec<TopicState>> {
         let deadline = Instant::now() + patience;
-        loop {
-            let states = self.present_states(names)?;
-            if Instant::now() >= deadline || !states.iter().any(|state| matches!(state, TopicState::Missing)) {
-                return Ok(states);
+        let awaited = |name: &&str| loop {
+            match self.topic_state(name).map_err(|cause| anyhow!("cannot look up `{name}`: {cause}"))? {
+                TopicState::Missing if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(100)),
+                state => return Ok(state),
             }
-            std::thread::sleep(Duration::from_millis(100));
-        }
+        };
+        names.iter().map(awaited).collect()
     }
 
-    fn present_states(&self, names: &[&str]) -> anyhow::Result<Vec<TopicState>> {
-        let state = |name: &&str| {
-            let metadata = self.probe.fetch_metadata(Some(name), TIMEOUT).map_err(|error| self.explain(&error))?;
-            let topic = metadata.topics().first().context("the broker's answer is empty")?;
-            let config = self.config(name);
-            let setting = |setting| config.as_ref()?.get(setting)?.value.as_deref();
-            Ok(match topic.error().map(RDKafkaErrorCode::from) {
-                Some(RDKafkaErrorCode::TopicAuthorizationFailed) => TopicState::Denied,
-                _ if topic.partitions().is_empty() => TopicState::Missing,
-                _ => TopicState::Present(TopicInfo {
-                    name: (*name).to_owned(),
-                    partitions: topic.partitions().len() as i32,
-                    max_message_bytes: setting("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
-                    compacted: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
-                }),
-            })
-        };
-        names
-            .iter()
-            .map(|name| state(name).map_err(|cause: anyhow::Error| anyhow!("cannot look up `{name}`: {cause}")))
-            .collect()
+    fn topic_state(&self, name: &str) -> anyhow::Result<TopicState> {
+        let metadata = self.probe.fetch_metadata(Some(name), TIMEOUT).map_err(|error| self.explain(&error))?;
+        let topic = metadata.topics().first().context("the broker's answer is empty")?;
+        if topic.error().map(RDKafkaErrorCode::from) == Some(RDKafkaErrorCode::TopicAuthorizationFailed) {
+            return Ok(TopicState::Denied);
+        }
+        if topic.partitions().is_empty() {
+            return Ok(TopicState::Missing);
+        }
+        let config = self.config(name);
+        let setting = |setting| config.as_ref()?.get(setting)?.value.as_deref();
+        Ok(TopicState::Present(TopicInfo {
+            name: name.to_owned(),
+            partitions: topic.partitions().len() as i32,
+            max_message_bytes: setting("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
+            compacted: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+        }))
     }
 
     /// Topics that must exist.
     pub fn topics(&self, names: &[&str]) -> anyhow::Result<Vec<TopicInfo>> {
+        self.awaited_topics(names, NEW_TOPIC_PATIENCE)
+    }
+
+    fn awaited_topics(&self, names: &[&str], patience: Duration) -> anyhow::Result<Vec<TopicInfo>> {
         let present = |(state, name)| match state {
             TopicState::Present(info) => Ok(info),
             TopicState::Missing => bail!("the topic `{name}` does not exist; `logtriage run --create-topics` makes it"),
             TopicState::Denied => bail!("the topic `{name}` may not be described; grant this principal Read on it"),
         };
-        self.topic_states(names, NEW_TOPIC_PATIENCE)?.into_iter().zip(names).map(present).collect()
+        self.topic_states(names, patience)?.into_iter().zip(names).map(present).collect()
     }
 
     fn config(&self, name: &str) -> Option<ConfigResource> {
@@ -145,8 +145,7 @@ impl Cluster {
             };
             remedy.map_or(Ok(()), |remedy| Err(anyhow!("cannot create the topic `{name}`: {code}; {remedy}")))?;
         }
-        self.topic_states(&[topic.name], TIMEOUT)?;
-        Ok(self.topics(&[topic.name])?.remove(0))
+        Ok(self.awaited_topics(&[topic.name], TIMEOUT)?.remove(0))
     }
 
     /// True only if the broker says so.
