@@ -19,7 +19,7 @@ const TRANSACTION_TIMEOUT_MS: u64 = 8_000;
 /// Why a transaction is not known to have committed.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    /// The group has moved on, or a broker is away. The commit was never asked for.
+    /// The group has moved on, or a broker was away. The transaction did not commit, and never will.
     #[error("{0}")]
     Transient(String),
     /// The commit was asked for, and only the group's offsets can tell what came of it.
@@ -130,10 +130,13 @@ impl TransactionalProducer {
 
     /// Commits the records and the offsets together. The producer comes back only if it is safe to use again;
     /// otherwise the next [`Self::start`] settles what it left open.
+    ///
+    /// A commit that gets no answer is asked for again while `keep_asking` agrees.
     pub fn commit<'a>(
         self,
         transaction: &Transaction,
         records: impl Iterator<Item = Outgoing<'a>>,
+        keep_asking: impl FnMut(&Failure) -> bool,
     ) -> (Option<Self>, Result<(), Failure>) {
         let Self { inner, timeout } = self;
         // Offsets go first: that request backs off by `retry.backoff.ms`, where one for records waits a fixed 20 ms.
@@ -146,19 +149,30 @@ impl TransactionalProducer {
             let aborted = abortable && inner.producer.abort_transaction(timeout).is_ok();
             return (Self { inner, timeout }.unless_resent().filter(|_| aborted), Err(failure));
         }
-        let inner = match inner.write_all(records, Instant::now() + timeout) {
-            Ok(inner) => inner,
-            Err((code, topic)) => {
-                return (None, Err(judge(code, &format!("cannot write to `{topic}`: {code}"), &topic)));
-            }
-        };
-        match inner.producer.commit_transaction(timeout) {
-            Ok(()) => (Self { inner, timeout }.unless_resent(), Ok(())),
-            Err(error) => match judge_call(&error, &inner.producer) {
-                Failure::Transient(cause) => (None, Err(Failure::InDoubt(cause))),
-                other => (None, Err(other)),
-            },
+        match inner.write_all(records, Instant::now() + timeout) {
+            Ok(inner) => Self { inner, timeout }.end(keep_asking),
+            Err((code, topic)) => (None, Err(judge(code, &format!("cannot write to `{topic}`: {code}"), &topic))),
         }
+    }
+
+    /// Only this producer can learn how its commit ended, and [`Self::abort_again`] is safe only after an abort.
+    fn end(self, mut keep_asking: impl FnMut(&Failure) -> bool) -> (Option<Self>, Result<(), Failure>) {
+        let mut asked_again = false;
+        while let Err(error) = self.inner.producer.commit_transaction(self.timeout) {
+            let unanswered = matches!(&error, KafkaError::Transaction(error) if error.is_retriable());
+            let failure = match judge_call(&error, &self.inner.producer) {
+                Failure::Transient(cause) => Failure::InDoubt(cause),
+                Failure::Fenced if asked_again || self.has_lost_a_connection() => {
+                    Failure::Transient("it timed out while its broker was away".to_owned())
+                }
+                other => other,
+            };
+            if !(unanswered && keep_asking(&failure)) {
+                return (None, Err(failure));
+            }
+            asked_again = true;
+        }
+        (self.unless_resent().filter(|_| !asked_again), Ok(()))
     }
 
     /// Writes abort markers to the group's offsets and to these partitions, by aborting a transaction that has them.
@@ -186,9 +200,12 @@ impl TransactionalProducer {
     /// transaction (KAFKA-17754). A new producer has a new epoch, which makes the straggler harmless.
     /// Any break counts, even one between commits, since librdkafka does not log the same failure twice.
     fn unless_resent(self) -> Option<Self> {
+        (!self.has_lost_a_connection()).then_some(self)
+    }
+
+    fn has_lost_a_connection(&self) -> bool {
         self.serve_events();
-        let broke = self.inner.producer.context().inbox().connection_broke;
-        (!broke).then_some(self)
+        self.inner.producer.context().inbox().connection_broke
     }
 
     /// Logs and errors queue up until this is called.

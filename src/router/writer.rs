@@ -140,7 +140,12 @@ impl Worker {
         let partitions: Vec<_> = self.outputs.iter().map(|topic| topic.partitions).collect();
         let began = Instant::now();
         self.turn += 1;
-        let (producer, result) = producer.commit(&transaction, batch.outgoing(&partitions, self.turn));
+        let keep_asking = |failure: &Failure| {
+            warn!("waiting for the answer to a commit: {failure}");
+            self.status.set_stalled(true);
+            !self.status.is_stopping()
+        };
+        let (producer, result) = producer.commit(&transaction, batch.outgoing(&partitions, self.turn), keep_asking);
         self.producer = producer;
         let outcome = match &result {
             Ok(()) => TransactionOutcome::Committed,

@@ -13,11 +13,11 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::ingest::Door;
-use crate::support::cluster::{Cluster, Extras, Listener};
+use crate::support::cluster::{Cluster, Extras};
 use crate::support::process::Process;
-use crate::support::proxy::{self, Cut, Trigger};
+use crate::support::proxy::{Cut, Trigger, proxied_cluster};
 use crate::support::trial::{PARTITIONS, Trial, kind_of, noise, payload};
-use crate::support::{PROTOCOLS, eventually, free_port, wait_until};
+use crate::support::{PROTOCOLS, eventually, wait_until};
 
 const NODES: usize = 3;
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
@@ -159,12 +159,8 @@ fn setting(name: &str) -> Option<u64> {
 
 #[test]
 fn a_storm_of_faults_loses_and_doubles_nothing() {
-    let [ports, advertised] = [(); 2].map(|()| Vec::from_iter((0..NODES).map(|_| free_port())));
     let trigger = Trigger::default();
-    advertised.iter().zip(&ports).for_each(|(&port, &broker)| proxy::start(port, broker, trigger.clone()));
-    let brokers = advertised.iter().map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",");
-    let proxied = Listener { name: "PROXIED", protocol: "PLAINTEXT", ports, advertised };
-    let cluster = Cluster::start(NODES, &Extras { listeners: vec![proxied], ..Extras::default() });
+    let (cluster, brokers) = proxied_cluster(NODES, &trigger);
     let mut random = fastrand::Rng::with_seed(setting("LOGTRIAGE_TEST_SEED").unwrap_or(1));
 
     for (index, protocol) in PROTOCOLS.into_iter().enumerate() {
@@ -242,6 +238,27 @@ fn a_broker_that_goes_away_is_waited_for() {
     door.router.await_status("/readyz", 200);
     assert_eq!(trial.assert_exactly_once(), 200_000);
     door.router.stop();
+}
+
+/// The broker aborts the transaction as it starts up, and may leave out the markers.
+#[test]
+fn a_commit_that_dies_with_its_broker_is_settled() {
+    let trigger = Trigger::default();
+    let (cluster, brokers) = proxied_cluster(1, &trigger);
+    let mut trial = Trial::on(cluster).with_topics();
+    trial.brokers = brokers;
+    let mut router = trial.router(&["-X", "transaction.timeout.ms=4000"]).ready();
+    trial.send_ids(0..1_000);
+    trial.await_routed();
+    *trigger.lock().unwrap() = Some(Cut::Swallow);
+    trial.send_ids(1_000..2_000);
+    wait_until("a commit is swallowed", || trigger.lock().unwrap().is_none());
+    trial.cluster.signal(0, "KILL");
+    router.await_log("waiting for the answer to a commit");
+
+    trial.cluster.launch(0);
+    assert_eq!(trial.assert_exactly_once(), 2_000);
+    router.stop();
 }
 
 #[test]

@@ -6,6 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use super::cluster::{Cluster, Extras, Listener};
+use super::free_port;
+
 const END_TXN: [u8; 2] = [0, 26];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,12 +17,23 @@ pub enum Cut {
     BeforeRequest,
     /// The broker commits, and the router never hears of it.
     BeforeAnswer,
+    /// The request goes nowhere, and its connection stays open until the broker ends it.
+    Swallow,
 }
 
 /// Set it, and the next commit through any proxy that shares it takes it.
 pub type Trigger = Arc<Mutex<Option<Cut>>>;
 
-pub fn start(port: u16, broker_port: u16, trigger: Trigger) {
+/// Starts a cluster behind proxies, and returns it with their addresses.
+pub fn proxied_cluster(nodes: usize, trigger: &Trigger) -> (Arc<Cluster>, String) {
+    let [ports, advertised] = [(); 2].map(|()| Vec::from_iter((0..nodes).map(|_| free_port())));
+    advertised.iter().zip(&ports).for_each(|(&port, &broker)| start(port, broker, trigger.clone()));
+    let brokers = advertised.iter().map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",");
+    let proxied = Listener { name: "PROXIED", protocol: "PLAINTEXT", ports, advertised };
+    (Cluster::start(nodes, &Extras { listeners: vec![proxied], ..Extras::default() }), brokers)
+}
+
+fn start(port: u16, broker_port: u16, trigger: Trigger) {
     let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
@@ -50,6 +64,7 @@ fn relay(mut client: &TcpStream, mut broker: &TcpStream, trigger: &Trigger) -> i
                 thread::sleep(Duration::from_millis(50));
                 return Ok(());
             }
+            Some(Cut::Swallow) => return io::copy(&mut client, &mut io::sink()).map(drop),
             None => {}
         }
         broker.write_all(&frame)?;
