@@ -2,6 +2,7 @@
 
 mod cluster;
 mod context;
+mod failure;
 mod fetch;
 #[expect(unsafe_code, reason = "the crate lacks librdkafka's batch calls, which are five times faster")]
 mod ffi;
@@ -15,6 +16,7 @@ mod settings;
 mod transactions;
 
 pub use cluster::{Cluster, NEW_TOPIC_PATIENCE, NewTopic, Right, TopicInfo, TopicState};
+pub use failure::Failure;
 pub use fetch::Prefetch;
 pub use ffi::{Message, Outgoing};
 pub use member::{Event, GroupError, Member, Resume};
@@ -23,7 +25,7 @@ pub use partition::Partition;
 pub use publisher::{Publisher, Receipt};
 pub use scan::Scanner;
 pub use settings::Connection;
-pub use transactions::{Failure, Transaction, TransactionalProducer};
+pub use transactions::{Transaction, TransactionalProducer};
 
 /// What a record's key, value and headers may take under a topic's limit, after framing and the worst compression.
 pub fn usable_bytes(max_message_bytes: Option<usize>) -> usize {

@@ -1,13 +1,14 @@
-//! Every transaction call goes through here, and every error leaves as one of a few outcomes.
+//! Every transaction call goes through here.
 
 use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerGroupMetadata;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, Producer};
 
 use super::context::Context;
+use super::failure::{Failure, judge, judge_call};
 use super::ffi::{BatchProducer, Outgoing, renew_token};
 use super::partition::commit_list;
 use super::{Connection, Partition};
@@ -15,56 +16,8 @@ use crate::record::Headers;
 
 /// A crashed replica's open transaction holds up readers for this long, plus the broker's sweep of up to 10 s.
 const TRANSACTION_TIMEOUT_MS: u64 = 8_000;
-
-/// Why a transaction is not known to have committed.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
-    /// The group has moved on, or a broker was away. The transaction did not commit, and never will.
-    #[error("{0}")]
-    Transient(String),
-    /// The commit was asked for, and only the group's offsets can tell what came of it.
-    #[error("{0}")]
-    InDoubt(String),
-    /// The transaction timed out, or another producer has this id.
-    #[error("the producer was fenced")]
-    Fenced,
-    #[error("the topic `{topic}` refused a record or batch for its size")]
-    TooLarge { topic: String },
-    /// Only a person can help. The text says how.
-    #[error("{0}")]
-    Fatal(String),
-}
-
-/// What an error means for the router.
-fn judge(code: Code, detail: &str, topic: &str) -> Failure {
-    let fatal = |remedy: &str| Failure::Fatal(format!("{detail}; {remedy}"));
-    match code {
-        Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => Failure::Fenced,
-        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Failure::TooLarge { topic: topic.to_owned() },
-        Code::TransactionalIdAuthorizationFailed => {
-            fatal("grant this principal Write on transactional ids with the prefix `<group>-`")
-        }
-        Code::TopicAuthorizationFailed => {
-            fatal("grant this principal Write on the lanes and the dead letters, and Read on the input")
-        }
-        Code::InvalidRecord => fatal("check that the topic is not compacted, and that the broker validates no schema"),
-        Code::GroupAuthorizationFailed => fatal("grant this principal Read on the group"),
-        Code::InvalidTransactionTimeout => {
-            fatal("set transaction.timeout.ms below the broker's transaction.max.timeout.ms")
-        }
-        Code::UnsupportedFeature | Code::UnsupportedForMessageFormat => fatal("logtriage needs Kafka 2.5 or later"),
-        _ => Failure::Transient(detail.to_owned()),
-    }
-}
-
-fn judge_call(error: &KafkaError, producer: &BaseProducer<Context>) -> Failure {
-    let (code, detail) = match (producer.client().fatal_error(), error) {
-        (Some(fatal), _) => fatal,
-        (None, KafkaError::Transaction(error)) => (error.code(), error.string()),
-        (None, other) => (other.rdkafka_error_code().unwrap_or(Code::Unknown), other.to_string()),
-    };
-    judge(code, &producer.context().secrets.hide_in(&detail), "")
-}
+/// librdkafka waits this long after a partition's first record before it adds the partition to the transaction.
+const REGISTRATION_DELAY: Duration = Duration::from_millis(1);
 
 /// Input offsets, and the group generation under which their records were read.
 pub struct Transaction {
@@ -79,12 +32,21 @@ impl Transaction {
     ) -> Self {
         Self { offsets: commit_list(offsets), ownership }
     }
+
+    fn send_offsets(&self, producer: &BaseProducer<Context>, timeout: Duration) -> KafkaResult<()> {
+        producer.send_offsets_to_transaction(&self.offsets, &self.ownership, timeout)
+    }
 }
+
+/// The producer comes back only if it is safe to use again; otherwise the next one settles what it left open.
+type Attempt = (Option<TransactionalProducer>, Result<(), Failure>);
 
 /// Holding one proves that earlier producers with its id are fenced, and that their transactions are settled.
 pub struct TransactionalProducer {
     inner: BatchProducer,
     timeout: Duration,
+    /// When Kafka should have finished the last transaction, which it does only after it has answered.
+    settled_at: Instant,
 }
 
 impl TransactionalProducer {
@@ -125,38 +87,68 @@ impl TransactionalProducer {
         let inner = BatchProducer::new(producer, topics)
             .ok_or_else(|| Failure::Fatal("cannot open the topics; check -F and -X".to_owned()))?;
         inner.producer.init_transactions(patience).map_err(|error| judge_call(&error, &inner.producer))?;
-        Ok(Self { inner, timeout: Duration::from_millis(timeout_ms) })
+        Ok(Self { inner, timeout: Duration::from_millis(timeout_ms), settled_at: Instant::now() })
     }
 
-    /// Commits the records and the offsets together. The producer comes back only if it is safe to use again;
-    /// otherwise the next [`Self::start`] settles what it left open.
-    ///
-    /// A commit that gets no answer is asked for again while `keep_asking` agrees.
+    /// Commits the records and the offsets together. A commit that gets no answer is asked for again while `keep_asking` agrees.
     pub fn commit<'a>(
         self,
         transaction: &Transaction,
         records: impl Iterator<Item = Outgoing<'a>>,
         keep_asking: impl FnMut(&Failure) -> bool,
-    ) -> (Option<Self>, Result<(), Failure>) {
-        let Self { inner, timeout } = self;
-        // Offsets go first: that request backs off by `retry.backoff.ms`, where one for records waits a fixed 20 ms.
-        let opened = (inner.producer.begin_transaction()).and_then(|()| {
-            inner.producer.send_offsets_to_transaction(&transaction.offsets, &transaction.ownership, timeout)
-        });
-        if let Err(error) = opened {
-            let failure = judge_call(&error, &inner.producer);
-            let abortable = matches!(&error, KafkaError::Transaction(error) if error.txn_requires_abort());
-            let aborted = abortable && inner.producer.abort_transaction(timeout).is_ok();
-            return (Self { inner, timeout }.unless_resent().filter(|_| aborted), Err(failure));
+    ) -> Attempt {
+        let began = Instant::now();
+        let (producer, result) = match self.write(transaction, records) {
+            (Some(producer), Ok(())) => producer.end(keep_asking),
+            failed => failed,
+        };
+        // The markers take less than a whole transaction does.
+        let settled_at = Instant::now() + began.elapsed() * 2 / 3;
+        (producer.map(|producer| Self { settled_at, ..producer }), result)
+    }
+
+    /// Opens the transaction, and writes the offsets and the records.
+    ///
+    /// It is quickest to queue the records first, and send the offsets during the [`REGISTRATION_DELAY`]. But while
+    /// Kafka is finishing the last transaction it refuses the next, and only the offsets are retried promptly then;
+    /// the records would wait a fixed 20 ms.
+    fn write<'a>(self, transaction: &Transaction, records: impl Iterator<Item = Outgoing<'a>>) -> Attempt {
+        let Self { inner, timeout, settled_at } = self;
+        let records_first = Instant::now() + REGISTRATION_DELAY >= settled_at;
+        let mut opened = inner.producer.begin_transaction();
+        if !records_first {
+            opened = opened.and_then(|()| transaction.send_offsets(&inner.producer, timeout));
         }
-        match inner.write_all(records, Instant::now() + timeout) {
-            Ok(inner) => Self { inner, timeout }.end(keep_asking),
-            Err((code, topic)) => (None, Err(judge(code, &format!("cannot write to `{topic}`: {code}"), &topic))),
+        if let Err(error) = opened {
+            return Self { inner, timeout, settled_at }.abort(&error);
+        }
+        let mut offsets_sent = Ok(());
+        let written = inner.write_all(records, Instant::now() + timeout, |producer| {
+            if records_first {
+                let registration_due = Instant::now() + REGISTRATION_DELAY;
+                offsets_sent =
+                    transaction.send_offsets(producer, timeout).map_err(|error| judge_call(&error, producer));
+                run_timers_at(registration_due, producer);
+            }
+        });
+        let written =
+            written.map_err(|(code, topic)| judge(code, &format!("cannot write to `{topic}`: {code}"), &topic));
+        // Refused offsets make the records fail too, so they have the better reason.
+        match offsets_sent.and(written) {
+            Ok(inner) => (Some(Self { inner, timeout, settled_at }), Ok(())),
+            Err(failure) => (None, Err(failure)),
         }
     }
 
+    fn abort(self, cause: &KafkaError) -> Attempt {
+        let failure = judge_call(cause, &self.inner.producer);
+        let abortable = matches!(cause, KafkaError::Transaction(error) if error.txn_requires_abort());
+        let aborted = abortable && self.inner.producer.abort_transaction(self.timeout).is_ok();
+        (self.unless_resent().filter(|_| aborted), Err(failure))
+    }
+
     /// Only this producer can learn how its commit ended, and [`Self::abort_again`] is safe only after an abort.
-    fn end(self, mut keep_asking: impl FnMut(&Failure) -> bool) -> (Option<Self>, Result<(), Failure>) {
+    fn end(self, mut keep_asking: impl FnMut(&Failure) -> bool) -> Attempt {
         let mut asked_again = false;
         while let Err(error) = self.inner.producer.commit_transaction(self.timeout) {
             let unanswered = matches!(&error, KafkaError::Transaction(error) if error.is_retriable());
@@ -180,7 +172,7 @@ impl TransactionalProducer {
     /// A broker that aborts a timed-out transaction while it starts up can leave out the markers. The offsets then stay
     /// unreadable for ever, and the next commit would take the old records in.
     pub fn abort_again(self, transaction: &Transaction, places: impl Iterator<Item = (usize, i32)>) -> Option<Self> {
-        let Self { inner, timeout } = self;
+        let Self { inner, timeout, .. } = self;
         let filler = |(topic, partition)| Outgoing {
             topic,
             partition,
@@ -189,11 +181,11 @@ impl TransactionalProducer {
             headers: Headers::default(),
         };
         inner.producer.begin_transaction().ok()?;
-        let inner = inner.write_all(places.map(filler), Instant::now() + timeout).ok()?;
+        let inner = inner.write_all(places.map(filler), Instant::now() + timeout, |_| ()).ok()?;
         // The group's partition joins the transaction even if the offsets are then refused as stale.
-        let _ = inner.producer.send_offsets_to_transaction(&transaction.offsets, &transaction.ownership, timeout);
+        let _ = transaction.send_offsets(&inner.producer, timeout);
         inner.producer.abort_transaction(timeout).ok()?;
-        Self { inner, timeout }.unless_resent()
+        Self { inner, timeout, settled_at: Instant::now() }.unless_resent()
     }
 
     /// After a broken connection librdkafka sends EndTxn again, and the first could still arrive and end a later
@@ -217,30 +209,9 @@ impl TransactionalProducer {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_a_person_must_mend_is_fatal() {
-        for code in [
-            Code::IllegalGeneration,
-            Code::UnknownMemberId,
-            Code::FencedInstanceId,
-            Code::MessageTimedOut,
-            Code::Conflict,
-            Code::Fatal,
-        ] {
-            assert_eq!(judge(code, "why", ""), Failure::Transient("why".to_owned()), "{code}");
-        }
-        for code in [Code::Fenced, Code::InvalidProducerEpoch] {
-            assert_eq!(judge(code, "why", ""), Failure::Fenced, "{code}");
-        }
-        for code in
-            [Code::TopicAuthorizationFailed, Code::GroupAuthorizationFailed, Code::TransactionalIdAuthorizationFailed]
-        {
-            assert!(matches!(judge(code, "why", ""), Failure::Fatal(text) if text.starts_with("why; grant")), "{code}");
-        }
-        assert_eq!(judge(Code::MessageSizeTooLarge, "why", "low"), Failure::TooLarge { topic: "low".to_owned() });
-    }
+/// librdkafka's main thread rounds each sleep up to a whole millisecond, so any work makes its timers late. A request
+/// wakes it on time, and a second `begin` is one that it refuses at once and to no effect.
+fn run_timers_at(time: Instant, producer: &BaseProducer<Context>) {
+    std::thread::sleep(time.saturating_duration_since(Instant::now()));
+    let _ = producer.begin_transaction();
 }

@@ -67,7 +67,7 @@ impl BatchProducer {
         Some(Self { topics, producer, run: Vec::with_capacity(RECORDS_PER_CALL), run_target: (0, 0) })
     }
 
-    /// Sends the records in order, and waits until Kafka has them all.
+    /// Queues the records in order, calls `meanwhile`, and waits until Kafka has them all.
     ///
     /// librdkafka reads the values in place, and after a failure it may hold on to them. So this takes `self`, and
     /// gives it back only when nothing is in flight; otherwise the client is destroyed before the borrow ends.
@@ -75,6 +75,7 @@ impl BatchProducer {
         mut self,
         records: impl Iterator<Item = Outgoing<'a>>,
         deadline: Instant,
+        meanwhile: impl FnOnce(&BaseProducer<Context>),
     ) -> Result<Self, Undelivered> {
         for record in records {
             let has_headers = !record.headers.packed().is_empty();
@@ -90,6 +91,7 @@ impl BatchProducer {
             }
         }
         self.send_run(deadline)?;
+        meanwhile(&self.producer);
         self.flush(deadline).map(|()| self)
     }
 
