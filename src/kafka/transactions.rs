@@ -102,8 +102,8 @@ impl TransactionalProducer {
             (Some(producer), Ok(())) => producer.end(keep_asking),
             failed => failed,
         };
-        // The markers take less than a whole transaction does.
-        let settled_at = Instant::now() + began.elapsed() * 2 / 3;
+        // Finishing takes two writes, where the transaction took five or more.
+        let settled_at = Instant::now() + began.elapsed() / 2;
         (producer.map(|producer| Self { settled_at, ..producer }), result)
     }
 
