@@ -21,6 +21,52 @@ pub struct FieldValue<'a> {
     pub notation: Notation,
 }
 
+/// What a record holds at its fields' paths, as it was written and in its order.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Offers {
+    text: Vec<u8>,
+    list: Vec<Offer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Offer {
+    path: FieldPath,
+    depth: usize,
+    notation: Notation,
+    text_end: usize,
+}
+
+impl Offers {
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.text.clear();
+        self.list.clear();
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
+        self.text.extend_from_slice(text);
+        self.list.push(Offer { path, depth, notation, text_end: self.text.len() });
+    }
+
+    pub fn copy_from(&mut self, other: &Self) {
+        self.text.clone_from(&other.text);
+        self.list.clone_from(&other.list);
+    }
+
+    /// All the values, back to back.
+    #[inline]
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    /// The memory that they take.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.text.len() + size_of_val(&self.list[..])
+    }
+}
+
 /// Reused from record to record.
 #[derive(Debug, Default)]
 pub struct FieldValues {
@@ -36,15 +82,19 @@ struct Slot {
 }
 
 impl FieldValues {
-    pub(super) fn reset(&mut self, field_count: usize) {
+    pub fn settle(&mut self, offers: &Offers, field_count: usize) {
         self.text.clear();
         self.slots.resize_with(field_count, Slot::default);
         self.slots.iter_mut().for_each(|slot| slot.values.clear());
+        let mut start = 0;
+        for &Offer { path, depth, notation, text_end } in &offers.list {
+            self.offer(path, depth, &offers.text[start..text_end], notation);
+            start = text_end;
+        }
     }
 
-    /// Offers a value. Values of equal precedence gather, as the elements of an array do.
-    #[inline]
-    pub(super) fn offer(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
+    /// Values of equal precedence gather, as the elements of an array do.
+    fn offer(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
         let (slot, precedence) = (&mut self.slots[path.field], (path.rank, depth));
         if slot.values.is_empty() || precedence < slot.precedence {
             slot.values.clear();

@@ -27,23 +27,24 @@ pub struct Key<'a> {
     pub start: usize,
 }
 
+#[derive(Clone, Copy)]
 pub struct Scanner<'a> {
     text: &'a [u8],
-    at: usize,
+    rest: &'a [u8],
     nesting: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Self {
-        Self { text, at: 0, nesting: 0 }
+        Self { text, rest: text, nesting: 0 }
     }
 
     pub fn position(&self) -> usize {
-        self.at
+        self.text.len() - self.rest.len()
     }
 
     pub fn since(&self, start: usize) -> &'a [u8] {
-        &self.text[start..self.at]
+        &self.text[start..self.position()]
     }
 
     /// Succeeds if only white space is left.
@@ -51,23 +52,33 @@ impl<'a> Scanner<'a> {
         if self.peek().is_ok() { Err(Malformed) } else { Ok(()) }
     }
 
+    /// Lends a copy to a function that is not inlined, so that the scanner itself can stay in registers.
+    #[inline(always)]
+    pub fn aside(&mut self, scan: impl FnOnce(&mut Self) -> Scan) -> Scan {
+        let mut copy = *self;
+        let scanned = scan(&mut copy);
+        self.rest = copy.rest;
+        scanned
+    }
+
     /// Moves to the next byte that is not white space, and returns it.
     #[inline(always)]
     pub fn peek(&mut self) -> Scan<u8> {
         loop {
-            let byte = *self.text.get(self.at).ok_or(Malformed)?;
-            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
-                return Ok(byte);
+            match self.rest {
+                [byte, ..] if *byte > b' ' => return Ok(*byte),
+                [b' ' | b'\n' | b'\r' | b'\t', rest @ ..] => self.rest = rest,
+                [control, ..] => return Ok(*control),
+                [] => return Err(Malformed),
             }
-            self.at += 1;
         }
     }
 
     #[inline(always)]
     fn accept(&mut self, byte: u8) -> bool {
-        let found = self.text.get(self.at) == Some(&byte) || self.peek() == Ok(byte);
+        let found = self.rest.first() == Some(&byte) || self.peek() == Ok(byte);
         if found {
-            self.at += 1;
+            self.rest = &self.rest[1..];
         }
         found
     }
@@ -86,7 +97,7 @@ impl<'a> Scanner<'a> {
             #[inline(always)]
             |scanner| {
                 let name = scanner.string()?;
-                let start = scanner.at - name.bytes.len() - 2;
+                let start = scanner.position() - name.bytes.len() - 2;
                 scanner.expect(b':')?;
                 member(scanner, Key { name, start })
             },
@@ -122,19 +133,18 @@ impl<'a> Scanner<'a> {
     pub fn skip(&mut self) -> Scan {
         match self.peek()? {
             b'"' => self.string().map(drop),
-            b'{' | b'[' => self.skip_container(),
+            b'{' | b'[' => {
+                self.rest = after_container(self.rest, self.nesting)?;
+                Ok(())
+            }
             _ => self.literal().map(drop),
         }
-    }
-
-    fn skip_container(&mut self) -> Scan {
-        if self.peek()? == b'{' { self.members(|scanner, _| scanner.skip()) } else { self.elements(Self::skip) }
     }
 
     /// Skips one value and returns its text.
     pub fn raw_value(&mut self) -> Scan<&'a [u8]> {
         self.peek()?;
-        let start = self.at;
+        let start = self.position();
         self.skip()?;
         Ok(self.since(start))
     }
@@ -142,77 +152,97 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     pub fn string(&mut self) -> Scan<RawStr<'a>> {
         self.expect(b'"')?;
-        let start = self.at;
-        let mut end = next_special(self.text, start);
-        let escaped = self.text.get(end) != Some(&b'"');
-        if escaped {
-            end = end_of_escaped_string(self.text, end)?;
+        let inside = self.rest;
+        let special = from_next_special(inside);
+        if let [b'"', rest @ ..] = special {
+            self.rest = rest;
+            return Ok(RawStr::plain(&inside[..inside.len() - special.len()]));
         }
-        self.at = end + 1;
-        Ok(RawStr { bytes: &self.text[start..end], escaped })
+        self.rest = after_escaped_string(special)?;
+        Ok(RawStr { bytes: &inside[..inside.len() - self.rest.len() - 1], escaped: true })
     }
 
     /// Scans a number, `true`, `false` or `null`.
-    #[inline]
+    #[inline(always)]
     pub fn literal(&mut self) -> Scan<&'a [u8]> {
         self.peek()?;
-        let rest = &self.text[self.at..];
-        let length = match rest {
-            [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => 4,
-            [b'f', b'a', b'l', b's', b'e', ..] => 5,
-            _ => number_length(rest)?,
-        };
-        self.at += length;
-        Ok(&rest[..length])
+        let literal = self.rest;
+        self.rest = after_literal(literal)?;
+        Ok(&literal[..literal.len() - self.rest.len()])
     }
 }
 
-#[inline]
-fn number_length(text: &[u8]) -> Scan<usize> {
-    let digits_end = |start: usize| {
-        let count = text.iter().skip(start).take_while(|byte| byte.is_ascii_digit()).count();
-        if count == 0 { Err(Malformed) } else { Ok(start + count) }
+fn after_container(text: &[u8], nesting: usize) -> Scan<&[u8]> {
+    let mut scanner = Scanner { nesting, ..Scanner::new(text) };
+    if text.starts_with(b"{") {
+        scanner.members(
+            #[inline(always)]
+            |scanner, _| scanner.skip(),
+        )?;
+    } else {
+        scanner.elements(Scanner::skip)?;
+    }
+    Ok(scanner.rest)
+}
+
+fn after_literal(text: &[u8]) -> Scan<&[u8]> {
+    let mut rest = match text {
+        [b'1'..=b'9', ..] => after_digits(text)?,
+        [b'0', rest @ ..] | [b'-', b'0', rest @ ..] => rest,
+        [b'-', rest @ ..] => after_digits(rest)?,
+        [b't', b'r', b'u', b'e', rest @ ..]
+        | [b'n', b'u', b'l', b'l', rest @ ..]
+        | [b'f', b'a', b'l', b's', b'e', rest @ ..] => {
+            return Ok(rest);
+        }
+        _ => return Err(Malformed),
     };
-    let mut at = usize::from(text.first() == Some(&b'-'));
-    at = if text.get(at) == Some(&b'0') { at + 1 } else { digits_end(at)? };
-    if text.get(at) == Some(&b'.') {
-        at = digits_end(at + 1)?;
+    if let [b'.', fraction @ ..] = rest {
+        rest = after_digits(fraction)?;
     }
-    if matches!(text.get(at), Some(b'e' | b'E')) {
-        at = digits_end(at + 1 + usize::from(matches!(text.get(at + 1), Some(b'+' | b'-'))))?;
+    match rest {
+        [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] => after_digits(exponent),
+        _ => Ok(rest),
     }
-    Ok(at)
 }
 
-/// The position of the next quote, backslash or control character, or the text's length.
 #[inline(always)]
-pub fn next_special(text: &[u8], mut at: usize) -> usize {
-    while let Some(chunk) = text.get(at..).and_then(<[u8]>::first_chunk) {
+fn after_digits(text: &[u8]) -> Scan<&[u8]> {
+    let mut rest = text;
+    while let [b'0'..=b'9', more @ ..] = rest {
+        rest = more;
+    }
+    if rest.len() < text.len() { Ok(rest) } else { Err(Malformed) }
+}
+
+/// The text from its next quote, backslash or control character on.
+#[inline(always)]
+pub fn from_next_special(mut text: &[u8]) -> &[u8] {
+    while let Some((chunk, rest)) = text.split_first_chunk() {
         let chunk = u8x16::from_array(*chunk);
         // Flipping this bit turns the quote into 0x20 and keeps control characters below it.
         let flipped = chunk ^ u8x16::splat(0x02);
         let special = flipped.min(u8x16::splat(0x20)).simd_eq(flipped) | chunk.simd_eq(u8x16::splat(b'\\'));
-        let found = special.to_bitmask();
+        let found = special.to_bitmask() as u16;
         if found != 0 {
-            return at + found.trailing_zeros() as usize;
+            return &text[found.trailing_zeros() as usize..];
         }
-        at += 16;
+        text = rest;
     }
-    while text.get(at).is_some_and(|&byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
-        at += 1;
+    while let [b' ' | b'!' | b'#'..=b'[' | b']'..=u8::MAX, rest @ ..] = text {
+        text = rest;
     }
-    at
+    text
 }
 
-fn end_of_escaped_string(text: &[u8], mut at: usize) -> Scan<usize> {
+fn after_escaped_string(mut text: &[u8]) -> Scan<&[u8]> {
     loop {
-        at += match text.get(at..).ok_or(Malformed)? {
-            [b'"', ..] => return Ok(at),
-            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-            escape if code_unit(escape).is_some() => 6,
+        text = from_next_special(match text {
+            [b'"', rest @ ..] => return Ok(rest),
+            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', rest @ ..] => rest,
+            escape if code_unit(escape).is_some() => &escape[6..],
             _ => return Err(Malformed),
-        };
-        at = next_special(text, at);
+        });
     }
 }
 
@@ -244,8 +274,8 @@ impl<'a> RawStr<'a> {
 
 fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
     loop {
-        let (plain, rest) = text.split_at(next_special(text, 0));
-        out.extend_from_slice(plain);
+        let rest = from_next_special(text);
+        out.extend_from_slice(&text[..text.len() - rest.len()]);
         let used = match rest {
             [] => return,
             [b'\\', b'u', ..] if let Some(unit) = code_unit(rest) => {

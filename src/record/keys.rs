@@ -82,8 +82,8 @@ impl Edge {
 
 #[inline(always)]
 fn bucket(key: &[u8]) -> usize {
-    let fold = |byte: Option<&u8>| usize::from(byte.map_or(0, |byte| byte | 0x20));
-    (key.len() * 67 + fold(key.first()) * 9 + fold(key.last())) % BUCKETS
+    let (Some(first), Some(last)) = (key.first(), key.last()) else { return 0 };
+    (key.len() * 67 + usize::from(first | 0x20) * 9 + usize::from(last | 0x20)) % BUCKETS
 }
 
 #[cfg(test)]

@@ -131,8 +131,8 @@ impl<'r> Pass<'r> {
     pub fn value<'a>(&mut self, scanner: &mut Scanner<'a>, key: &'a [u8], node: NodeId, layer: &mut Layer<'a>) -> Scan {
         let (text, notation) = match scanner.peek()? {
             b'"' => (scanner.string()?, Notation::String),
-            b'{' => return self.object(scanner, node, layer),
-            b'[' => return self.array(scanner, key, node, layer),
+            b'{' => return scanner.aside(|scanner| self.object(scanner, node, layer)),
+            b'[' => return scanner.aside(|scanner| self.array(scanner, key, node, layer)),
             b'n' => return scanner.skip(),
             _ => (RawStr::plain(scanner.literal()?), Notation::Literal),
         };
@@ -218,7 +218,7 @@ impl<'r> Pass<'r> {
         if !self.probing {
             let depth = if opened { usize::MAX - depth } else { depth };
             for &path in &roles.fields {
-                self.reading.fields.offer(path, depth, text, notation);
+                self.reading.offers.push(path, depth, text, notation);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! From a record's bytes to readings, and from annotations back to bytes. Knows nothing of Kafka.
 
+mod annotations;
 mod batch;
 pub(crate) mod dead_letter;
 mod fields;
@@ -18,7 +19,8 @@ mod text_line;
 mod time;
 pub(crate) mod trailer;
 
-pub(crate) use fields::{FieldValue, FieldValues, Notation, normalise};
+pub(crate) use annotations::{Annotations, ORIGINAL_SUFFIX};
+pub(crate) use fields::{FieldValue, FieldValues, Notation, Offers, normalise};
 pub(crate) use headers::HeaderBuf;
 pub use headers::Headers;
 pub(crate) use payload::Payload;

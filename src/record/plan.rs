@@ -114,7 +114,7 @@ pub struct Roles {
     pub path: String,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FieldPath {
     pub field: usize,
     /// The path's place in the field's list; lower wins.
@@ -151,18 +151,12 @@ pub struct Wanted<'a> {
 pub struct ReadingPlan {
     pub(super) keys: KeyTree<Roles>,
     pub(super) header_fields: Vec<(Box<[u8]>, usize)>,
-    pub(super) field_count: usize,
     pub(super) zone: Option<Tz>,
 }
 
 impl ReadingPlan {
     pub fn new(wanted: &Wanted<'_>) -> Self {
-        let mut plan = Self {
-            keys: KeyTree::new(),
-            header_fields: Vec::new(),
-            field_count: wanted.fields.len(),
-            zone: wanted.zone,
-        };
+        let mut plan = Self { keys: KeyTree::new(), header_fields: Vec::new(), zone: wanted.zone };
         plan.add_levels(wanted);
         if wanted.time {
             plan.add_times(wanted);
@@ -171,7 +165,7 @@ impl ReadingPlan {
         plan.add_member(trailer::NAME, MemberId::Trailer);
         for (index, name) in wanted.annotations.iter().enumerate() {
             plan.add_member(name, MemberId::Annotation(index));
-            plan.add_member(&format!("{name}{}", super::splice::ORIGINAL_SUFFIX), MemberId::Original(index));
+            plan.add_member(&format!("{name}{}", super::ORIGINAL_SUFFIX), MemberId::Original(index));
         }
         plan
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use chrono::{DateTime, TimeDelta, Utc};
 
-use super::fields::{FieldValues, Notation};
+use super::fields::{Notation, Offers};
 use super::keys::NodeId;
 use super::layer::{MAX_WRAPPER_DEPTH, Pass};
 use super::payload::{Payload, Unroutable, unframe};
@@ -81,7 +81,7 @@ pub struct Member {
 /// What was found in the last record.
 #[derive(Debug, Default)]
 pub struct Reading {
-    pub fields: FieldValues,
+    pub offers: Offers,
     pub(super) levels: Levels,
     pub(super) time: Option<FoundTime>,
     pub(super) members: Vec<Member>,
@@ -137,7 +137,7 @@ impl Reader {
         if trimmed.is_empty() {
             return Err(Unroutable::Empty);
         }
-        self.reading.fields.reset(self.plan.field_count);
+        self.reading.offers.clear();
         self.reading.levels = Levels::default();
         self.reading.time = None;
         self.reading.members.clear();
@@ -156,7 +156,7 @@ impl Reader {
         for (wanted, field) in &self.plan.header_fields {
             for (name, value) in record.headers {
                 if let Some(value) = value.filter(|_| name.eq_ignore_ascii_case(wanted)) {
-                    self.reading.fields.offer(FieldPath { field: *field, rank: 0 }, 0, value, Notation::String);
+                    self.reading.offers.push(FieldPath { field: *field, rank: 0 }, 0, value, Notation::String);
                 }
             }
         }

@@ -1,17 +1,14 @@
 //! Writes a record out as one JSON object: its own bytes, with annotations spliced in.
 
-use std::ops::Range;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use super::annotations::{Annotations, Label};
 use super::json;
 use super::payload::Payload;
 use super::plan::MemberId;
 use super::reader::{Member, Reading};
 use super::trailer::{self, Trailer};
-
-pub const ORIGINAL_SUFFIX: &str = "_original";
 
 /// Members that logtriage writes itself, which no annotation may take.
 pub const RESERVED_MEMBERS: [&str; 4] = [trailer::NAME, "raw", "raw_base64", "truncated"];
@@ -19,49 +16,31 @@ pub const RESERVED_MEMBERS: [&str; 4] = [trailer::NAME, "raw", "raw_base64", "tr
 /// A truncated record keeps the annotations whose values are no longer than this.
 const SHORT_VALUE_BYTES: usize = 128;
 
-/// Supplies the value of each annotation.
-pub trait Values {
-    fn write(&self, annotation: usize, out: &mut Vec<u8>);
-}
-
-#[derive(Debug)]
-struct Name {
-    /// `,"name":`
-    opening: Vec<u8>,
-    /// `,"name_original":`
-    original_opening: Vec<u8>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 enum Edit {
     Keep,
     Remove,
-    /// Put this part of `replacements` in place of the member's value.
-    Replace(Range<usize>),
+    /// Put this annotation's value in place of the member's.
+    Replace(usize),
 }
 
 /// Holds buffers that are reused from record to record.
 #[derive(Debug, Default)]
 pub struct Splicer {
-    names: Vec<Name>,
+    labels: Vec<Label>,
     /// One for each of the reading's members.
     edits: Vec<Edit>,
-    replacements: Vec<u8>,
     /// The members to append, each with a comma before it.
     tail: Vec<u8>,
 }
 
 impl Splicer {
     pub fn new<'a>(annotations: impl IntoIterator<Item = &'a str>) -> Self {
-        let opening = |name: &str| {
-            let mut opening = b",".to_vec();
-            json::write_string(&mut opening, name);
-            opening.push(b':');
-            opening
-        };
-        let name =
-            |name| Name { opening: opening(name), original_opening: opening(&format!("{name}{ORIGINAL_SUFFIX}")) };
-        Self { names: annotations.into_iter().map(name).collect(), ..Self::default() }
+        Self { labels: annotations.into_iter().map(Label::new).collect(), ..Self::default() }
+    }
+
+    pub fn labels(&self) -> &[Label] {
+        &self.labels
     }
 
     #[inline]
@@ -69,16 +48,16 @@ impl Splicer {
         &mut self,
         payload: Payload<'_>,
         reading: &Reading,
-        values: &impl Values,
+        annotations: &Annotations,
         trailer: Option<&Trailer<'_>>,
         out: &mut Vec<u8>,
     ) {
-        self.plan(payload.bytes(), &reading.members, values);
+        self.plan(payload.bytes(), &reading.members, annotations);
         if let Some(trailer) = trailer {
             trailer.write(&mut self.tail);
         }
         match payload {
-            Payload::Object(object) => self.write_edited(object, &reading.members, out),
+            Payload::Object(object) => self.write_edited(object, &reading.members, annotations, out),
             Payload::Text(_) | Payload::NotUtf8(_) => open_raw(payload, out),
         }
         let skip_comma = usize::from(out.last() == Some(&b'{') && !self.tail.is_empty());
@@ -90,56 +69,49 @@ impl Splicer {
     pub fn write_truncated(
         &mut self,
         payload: Payload<'_>,
-        values: &impl Values,
-        trailer: Option<&Trailer<'_>>,
+        annotations: &Annotations,
+        trailer: &Trailer<'_>,
         max_bytes: usize,
         out: &mut Vec<u8>,
     ) {
         self.tail.clear();
-        for (annotation, name) in self.names.iter().enumerate() {
-            let start = self.tail.len();
-            self.tail.extend_from_slice(&name.opening);
-            values.write(annotation, &mut self.tail);
-            if self.tail.len() - start > name.opening.len() + SHORT_VALUE_BYTES || self.tail.len() > max_bytes / 4 {
-                self.tail.truncate(start);
+        for annotation in 0..annotations.count() {
+            let member = annotations.member(annotation);
+            if annotations.value(annotation).len() <= SHORT_VALUE_BYTES
+                && self.tail.len() + member.len() <= max_bytes / 4
+            {
+                self.tail.extend_from_slice(member);
             }
         }
-        if let Some(trailer) = trailer {
-            trailer.write(&mut self.tail);
-        }
+        trailer.write(&mut self.tail);
         write_truncated(payload.bytes(), &self.tail, max_bytes, out);
     }
 
     /// Decides what becomes of each member that is in the way, and gathers the new ones in `tail`.
     #[inline]
-    fn plan(&mut self, object: &[u8], members: &[Member], values: &impl Values) {
+    fn plan(&mut self, object: &[u8], members: &[Member], annotations: &Annotations) {
         self.tail.clear();
-        self.replacements.clear();
         self.edits.clear();
         let edit = |member: &Member| if member.id == MemberId::Trailer { Edit::Remove } else { Edit::Keep };
         self.edits.extend(members.iter().map(edit));
 
-        for annotation in 0..self.names.len() {
+        for annotation in 0..annotations.count() {
             let is_namesake = |member: &Member| member.id == MemberId::Annotation(annotation);
             let Some(first) = members.iter().position(is_namesake) else {
-                self.tail.extend_from_slice(&self.names[annotation].opening);
-                values.write(annotation, &mut self.tail);
+                self.tail.extend_from_slice(annotations.member(annotation));
                 continue;
             };
-            let start = self.replacements.len();
-            values.write(annotation, &mut self.replacements);
-            let unchanged = object[members[first].value.clone()] == self.replacements[start..];
-            if !unchanged || members[first + 1..].iter().any(is_namesake) {
-                self.displace(annotation, object, members, start);
-                self.edits[first] = Edit::Replace(start..self.replacements.len());
+            let value = annotations.value(annotation);
+            if object[members[first].value.clone()] != *value || members[first + 1..].iter().any(is_namesake) {
+                self.displace(annotation, object, members, value);
+                self.edits[first] = Edit::Replace(annotation);
             }
         }
     }
 
     /// Removes the annotation's namesakes, and keeps the values that differ under `<name>_original`. Where there are
     /// several, or that member exists already, it holds them all as an array.
-    fn displace(&mut self, annotation: usize, object: &[u8], members: &[Member], value_start: usize) {
-        let new_value = &self.replacements[value_start..];
+    fn displace(&mut self, annotation: usize, object: &[u8], members: &[Member], new_value: &[u8]) {
         let differs = |member: &Member| {
             member.id == MemberId::Annotation(annotation)
                 && !same_but_for_case(&object[member.value.clone()], new_value)
@@ -156,7 +128,7 @@ impl Splicer {
             return;
         }
         let several = members.iter().filter(|member| is_moved(member)).nth(1).is_some();
-        self.tail.extend_from_slice(&self.names[annotation].original_opening);
+        self.tail.extend_from_slice(&self.labels[annotation].original_opening);
         self.tail.extend(several.then_some(b'['));
         for member in members.iter().filter(|member| is_moved(member)) {
             self.tail.extend_from_slice(&object[member.value.clone()]);
@@ -168,14 +140,14 @@ impl Splicer {
 
     /// Copies the object up to the end of its last remaining member.
     #[inline]
-    fn write_edited(&self, object: &[u8], members: &[Member], out: &mut Vec<u8>) {
+    fn write_edited(&self, object: &[u8], members: &[Member], annotations: &Annotations, out: &mut Vec<u8>) {
         let mut copied = 0;
         for (member, edit) in members.iter().zip(&self.edits) {
             match edit {
                 Edit::Keep => {}
-                Edit::Replace(value) => {
+                &Edit::Replace(annotation) => {
                     out.extend_from_slice(&object[copied..member.value.start]);
-                    out.extend_from_slice(&self.replacements[value.clone()]);
+                    out.extend_from_slice(annotations.value(annotation));
                     copied = member.value.end;
                 }
                 Edit::Remove => {

@@ -5,7 +5,7 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use super::json::next_special;
+use super::json::from_next_special;
 
 /// The longest record that [`RecordStream`] takes.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -101,7 +101,7 @@ fn opens_array(inside: &[u8], complete: bool) -> Option<bool> {
 /// The position of the closing quote, or of the line break that cuts the string short.
 fn string_end(text: &[u8], mut at: usize) -> Option<usize> {
     loop {
-        at = next_special(text, at);
+        at = text.len() - from_next_special(text.get(at..)?).len();
         match text.get(at..)? {
             [] => return None,
             [b'"' | b'\n', ..] => return Some(at),

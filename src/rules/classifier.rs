@@ -5,7 +5,8 @@ use std::sync::Arc;
 use chrono::{DateTime, SecondsFormat, Utc};
 
 use super::decision::{Decision, Facts};
-use super::program::{Program, Verdict};
+use super::program::Program;
+use super::rulings::{Ruling, Rulings};
 use crate::record::splice::Splicer;
 use crate::record::{FieldSource, Reader, ReadingPlan, Record, Unroutable, Wanted};
 use crate::topology::{Field, Name, Topology};
@@ -17,7 +18,9 @@ pub struct Classifier {
     program: Program,
     reader: Reader,
     splicer: Splicer,
-    verdict: Verdict,
+    rulings: Rulings,
+    /// Whether any annotation depends on the time, so that none can be kept for the next record.
+    annotations_expire: bool,
     clock: Clock,
 }
 
@@ -55,7 +58,8 @@ impl Classifier {
             program: Program::new(&topology),
             reader: Reader::new(ReadingPlan::new(&wanted)),
             splicer: Splicer::new(annotations()),
-            verdict: Verdict::default(),
+            rulings: Rulings::new(),
+            annotations_expire: writes_now || topology.annotate.values().any(|name| name.needs_age()),
             clock: Clock { now: DateTime::UNIX_EPOCH, text: writes_now.then(|| time_text(DateTime::UNIX_EPOCH)) },
             topology,
         }
@@ -70,7 +74,11 @@ impl Classifier {
     pub fn classify<'a>(&'a mut self, record: &Record<'a>, now: DateTime<Utc>) -> Result<Decision<'a>, Unroutable> {
         let payload = self.reader.read(record)?;
         let reading = self.reader.reading();
-        self.program.run(reading.severity(), &reading.fields, &mut self.verdict);
+        let Ruling { fields, verdict, annotations, .. } =
+            self.rulings.of(&self.program, reading.severity(), &reading.offers);
+        if self.annotations_expire {
+            annotations.clear();
+        }
         if self.clock.text.is_some() && self.clock.now.timestamp_millis() != now.timestamp_millis() {
             self.clock.text = Some(time_text(now));
         }
@@ -79,11 +87,12 @@ impl Classifier {
             topology: &self.topology,
             program: &self.program,
             reader: &self.reader,
-            verdict: &self.verdict,
+            fields,
+            verdict,
             clock: &self.clock,
             time: reading.time().or(record.timestamp),
         };
-        Ok(Decision { facts, payload, splicer: &mut self.splicer })
+        Ok(Decision { facts, payload, annotations, splicer: &mut self.splicer })
     }
 }
 

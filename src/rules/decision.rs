@@ -6,9 +6,9 @@ use chrono::{DateTime, Utc};
 
 use super::classifier::{Clock, time_text};
 use super::program::{Program, Verdict, tidy};
-use crate::record::splice::{Splicer, Values};
+use crate::record::splice::Splicer;
 use crate::record::trailer::{Source, Trailer};
-use crate::record::{FieldValue, Notation, Payload, Reader, Severity, json};
+use crate::record::{Annotations, FieldValue, FieldValues, Notation, Payload, Reader, Severity, json};
 use crate::topology::{Name, Topology};
 
 /// The lane and score of one record. It borrows the record and its [`Classifier`](super::Classifier).
@@ -16,6 +16,7 @@ use crate::topology::{Name, Topology};
 pub struct Decision<'a> {
     pub(crate) facts: Facts<'a>,
     pub(crate) payload: Payload<'a>,
+    pub(super) annotations: &'a mut Annotations,
     pub(super) splicer: &'a mut Splicer,
 }
 
@@ -42,19 +43,32 @@ impl<'a> Decision<'a> {
 
     /// Appends the record with its annotations, as one valid JSON object.
     pub fn write(&mut self, out: &mut Vec<u8>) {
-        self.splicer.write(self.payload, self.facts.reader.reading(), &self.facts, None, out);
+        self.annotate();
+        self.splicer.write(self.payload, self.facts.reader.reading(), self.annotations, None, out);
     }
 
     /// Appends the record as its lane gets it.
     #[inline]
     pub(crate) fn write_for_lane(&mut self, source: Source<'_>, out: &mut Vec<u8>) {
         let trailer = Trailer { source, score: self.score() };
-        self.splicer.write(self.payload, self.facts.reader.reading(), &self.facts, Some(&trailer), out);
+        self.annotate();
+        self.splicer.write(self.payload, self.facts.reader.reading(), self.annotations, Some(&trailer), out);
     }
 
     pub(crate) fn write_truncated(&mut self, source: Source<'_>, max_bytes: usize, out: &mut Vec<u8>) {
         let trailer = Trailer { source, score: self.score() };
-        self.splicer.write_truncated(self.payload, &self.facts, Some(&trailer), max_bytes, out);
+        self.annotate();
+        self.splicer.write_truncated(self.payload, self.annotations, &trailer, max_bytes, out);
+    }
+
+    /// Writes the annotations out, unless an earlier record with the same ruling has.
+    #[inline]
+    fn annotate(&mut self) {
+        if self.annotations.count() == 0 {
+            for (label, &name) in self.splicer.labels().iter().zip(self.facts.topology.annotate.values()) {
+                self.annotations.push(label, |out| self.facts.write_value(name, out));
+            }
+        }
     }
 
     /// Whether the record is written as `raw` or `raw_base64`.
@@ -68,6 +82,7 @@ pub struct Facts<'a> {
     pub topology: &'a Topology,
     pub(super) program: &'a Program,
     pub reader: &'a Reader,
+    pub(super) fields: &'a FieldValues,
     pub verdict: &'a Verdict,
     pub(super) clock: &'a Clock,
     /// The record's own time, or else its Kafka timestamp.
@@ -93,7 +108,7 @@ impl Facts<'_> {
     }
 
     pub fn has_field(&self, field: usize) -> bool {
-        self.reader.reading().fields.get(field).len() > 0
+        self.fields.get(field).len() > 0
     }
 
     /// The value as an annotation would have it. An object that `serde_json` cannot hold is given as text.
@@ -103,7 +118,6 @@ impl Facts<'_> {
         serde_json::from_slice(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text).into())
     }
 
-    #[inline]
     fn write_value(&self, name: Name, out: &mut Vec<u8>) {
         match name {
             Name::Severity => write_plain(out, self.verdict.severity.as_str()),
@@ -126,7 +140,7 @@ impl Facts<'_> {
     }
 
     fn write_field(&self, field: usize, out: &mut Vec<u8>) {
-        let values = self.reader.reading().fields.get(field);
+        let values = self.fields.get(field);
         match (values.len(), &self.topology.fields[field].default) {
             (0, None) => out.extend_from_slice(b"null"),
             (0, Some(default)) if default.notation == Notation::Literal => {
@@ -142,13 +156,6 @@ impl Facts<'_> {
                 out.push(b']');
             }
         }
-    }
-}
-
-impl Values for Facts<'_> {
-    #[inline]
-    fn write(&self, annotation: usize, out: &mut Vec<u8>) {
-        self.write_value(self.topology.annotate[annotation], out);
     }
 }
 

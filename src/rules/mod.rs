@@ -6,6 +6,7 @@ mod examples;
 mod lint;
 mod passes;
 mod program;
+mod rulings;
 
 pub use classifier::Classifier;
 pub use decision::Decision;

@@ -141,6 +141,7 @@ pub struct Verdict {
 
 #[derive(Debug)]
 pub struct Program {
+    pub field_count: usize,
     pub severity_cases: Table,
     severities: Vec<Severity>,
     pub steps: Vec<Step>,
@@ -155,6 +156,7 @@ impl Program {
             numbers: rule.values().map(|value| value.number.unwrap_or_default()).collect(),
         };
         Self {
+            field_count: topology.fields.len(),
             severity_cases: Table::new(topology.severity.cases.iter().map(|case| &case.condition), topology),
             severities: topology.severity.cases.iter().map(|case| case.then).collect(),
             steps: topology.rules.iter().map(step).collect(),
@@ -162,7 +164,6 @@ impl Program {
         }
     }
 
-    #[inline]
     pub fn run(&self, severity: Severity, fields: &FieldValues, verdict: &mut Verdict) {
         (verdict.severity, verdict.score) = (severity, 0.0);
         verdict.outcomes.clear();

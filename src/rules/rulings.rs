@@ -1,0 +1,62 @@
+//! Remembers what the rules made of recent readings. Logs repeat themselves, so most records need no rule run.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+
+use super::program::{Program, Verdict};
+use crate::record::{Annotations, FieldValues, Offers, Severity};
+
+const SLOTS: usize = 1024;
+/// Larger readings seldom repeat, and would make every slot grow.
+const MAX_READING_BYTES: usize = 1024;
+
+/// All that follows from a record's severity and the values at its fields' paths.
+#[derive(Debug, Default)]
+pub struct Ruling {
+    /// What it follows from. `None` matches nothing.
+    severity: Option<Severity>,
+    offers: Offers,
+    pub fields: FieldValues,
+    pub verdict: Verdict,
+    /// Empty until they are first written.
+    pub annotations: Annotations,
+}
+
+#[derive(Debug)]
+pub struct Rulings {
+    /// A reading has one place, and pushes out whichever was there.
+    slots: Vec<Ruling>,
+    unremembered: Ruling,
+}
+
+impl Rulings {
+    pub fn new() -> Self {
+        Self { slots: std::iter::repeat_with(Ruling::default).take(SLOTS).collect(), unremembered: Ruling::default() }
+    }
+
+    /// `program` must always be the same.
+    #[inline]
+    pub fn of(&mut self, program: &Program, severity: Severity, offers: &Offers) -> &mut Ruling {
+        if offers.size() > MAX_READING_BYTES {
+            self.unremembered.work_out(program, severity, offers);
+            return &mut self.unremembered;
+        }
+        let hash = FixedState::with_seed(severity as u64).hash_one(offers.text());
+        let ruling = &mut self.slots[hash as usize % SLOTS];
+        if ruling.severity != Some(severity) || ruling.offers != *offers {
+            ruling.severity = Some(severity);
+            ruling.offers.copy_from(offers);
+            ruling.work_out(program, severity, offers);
+        }
+        ruling
+    }
+}
+
+impl Ruling {
+    fn work_out(&mut self, program: &Program, severity: Severity, offers: &Offers) {
+        self.fields.settle(offers, program.field_count);
+        program.run(severity, &self.fields, &mut self.verdict);
+        self.annotations.clear();
+    }
+}
