@@ -31,9 +31,10 @@ impl Severity {
     #[inline]
     pub(crate) fn from_word(word: &[u8]) -> Self {
         let mut buffer = [0; 16];
-        let Some(lower) = buffer.get_mut(..word.len()) else { return Unknown };
-        lower.copy_from_slice(word);
-        buffer.make_ascii_lowercase();
+        if word.len() > buffer.len() {
+            return Unknown;
+        }
+        buffer.iter_mut().zip(word).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
         match &buffer[..word.len()] {
             b"fatal" | b"ftl" | b"fata" | b"panic" | b"pnc" | b"pani" | b"emerg" | b"emergency" => Fatal,
             b"critical" | b"crit" | b"crt" | b"alert" | b"dpanic" => Critical,

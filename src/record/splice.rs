@@ -56,11 +56,14 @@ impl Splicer {
         if let Some(trailer) = trailer {
             trailer.write(&mut self.tail);
         }
-        match payload {
+        let has_members = match payload {
             Payload::Object(object) => self.write_edited(object, &reading.members, annotations, out),
-            Payload::Text(_) | Payload::NotUtf8(_) => open_raw(payload, out),
-        }
-        let skip_comma = usize::from(out.last() == Some(&b'{') && !self.tail.is_empty());
+            Payload::Text(_) | Payload::NotUtf8(_) => {
+                open_raw(payload, out);
+                true
+            }
+        };
+        let skip_comma = usize::from(!has_members && !self.tail.is_empty());
         out.extend_from_slice(&self.tail[skip_comma..]);
         out.push(b'}');
     }
@@ -138,9 +141,9 @@ impl Splicer {
         self.tail.extend(several.then_some(b']'));
     }
 
-    /// Copies the object up to the end of its last remaining member.
+    /// Copies the object up to the end of its last remaining member, and tells whether it has one.
     #[inline]
-    fn write_edited(&self, object: &[u8], members: &[Member], annotations: &Annotations, out: &mut Vec<u8>) {
+    fn write_edited(&self, object: &[u8], members: &[Member], annotations: &Annotations, out: &mut Vec<u8>) -> bool {
         let mut copied = 0;
         for (member, edit) in members.iter().zip(&self.edits) {
             match edit {
@@ -157,8 +160,14 @@ impl Splicer {
                 }
             }
         }
-        out.extend_from_slice(&object[copied..object.len() - 1]);
-        while out.pop_if(|last| *last == b',' || last.is_ascii_whitespace()).is_some() {}
+        let rest = object[copied..object.len() - 1].trim_ascii_end();
+        out.extend_from_slice(rest);
+        // Reading back what was just written stalls the processor, so that is left to the rare case.
+        let last = rest.last().or_else(|| {
+            while out.pop_if(|last| *last == b',' || last.is_ascii_whitespace()).is_some() {}
+            out.last()
+        });
+        last != Some(&b'{')
     }
 }
 
