@@ -15,7 +15,7 @@ pub struct Prefetch {
 impl Prefetch {
     pub(super) fn properties(self) -> [(&'static str, String); 7] {
         // A fetch is decompressed whole, so it is kept well below the queue's size.
-        let fetch_bytes = (self.queue_bytes / 4).clamp(16 << 10, 16 << 20);
+        let fetch_bytes = (self.queue_bytes / 8).clamp(16 << 10, 16 << 20);
         [
             ("queued.max.messages.kbytes", (self.queue_bytes >> 10).clamp(1, 1 << 20).to_string()),
             // librdkafka keeps about 400 bytes beside each record.
@@ -40,12 +40,12 @@ pub const CONSUMER_FIXED: [(&str, &str); 5] = [
     ("message.max.bytes", "16384"),
 ];
 
-pub fn partition_of(message: &Message<'_>) -> Partition {
+pub fn partition_of(message: &Message) -> Partition {
     Partition { topic: String::from_utf8_lossy(message.topic()).into_owned(), index: message.partition() }
 }
 
 /// An error that arrived among the records.
-pub fn fetch_error(code: Code, message: &Message<'_>) -> anyhow::Result<()> {
+pub fn fetch_error(code: Code, message: &Message) -> anyhow::Result<()> {
     let (partition, reason) =
         (partition_of(message), crate::terminal::excerpt(message.value().unwrap_or_default(), 300));
     match code {

@@ -155,17 +155,16 @@ impl Member {
 
     /// Hands up to `most` waiting records to `handle`, and tells how many messages there were.
     #[inline]
-    pub fn take(&mut self, most: usize, mut handle: impl FnMut(&Message<'_>)) -> anyhow::Result<usize> {
-        let mut count = 0;
-        for message in self.queue.take(most) {
-            count += 1;
+    pub fn take(&mut self, most: usize, mut handle: impl FnMut(&Message)) -> anyhow::Result<usize> {
+        let messages = self.queue.take(most);
+        for message in messages.iter() {
             match message.error() {
-                None => handle(&message),
-                Some(Code::AutoOffsetReset) => drop(self.stopped.insert(partition_of(&message))),
-                Some(code) => fetch_error(code, &message)?,
+                None => handle(message),
+                Some(Code::AutoOffsetReset) => drop(self.stopped.insert(partition_of(message))),
+                Some(code) => fetch_error(code, message)?,
             }
         }
-        Ok(count)
+        Ok(messages.len())
     }
 
     /// Whether a partition needs [`Self::resume_points`] and [`Self::reposition`] before it gives records again.

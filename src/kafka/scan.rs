@@ -49,7 +49,7 @@ impl Scanner {
     pub fn scan(
         &self,
         ranges: &[(Partition, Range<i64>)],
-        mut visit: impl FnMut(usize, &Message<'_>) -> ControlFlow<()>,
+        mut visit: impl FnMut(usize, &Message) -> ControlFlow<()>,
     ) -> anyhow::Result<()> {
         let (consumer, mut queue) = self.start(ranges)?;
         let mut open: HashMap<_, _> = (ranges.iter().enumerate())
@@ -59,8 +59,8 @@ impl Scanner {
         let mut last_progress = Instant::now();
         while let Some(&waiting) = open.values().next() {
             serve_events(&consumer).for_each(drop);
-            let mut messages = queue.take(512).peekable();
-            if messages.peek().is_none() {
+            let messages = queue.take(512);
+            if messages.is_empty() {
                 if last_progress.elapsed() > self.patience {
                     bail!(
                         "{} gave nothing for {PATIENCE:?}; a broker is down, or a transaction is still open",
@@ -70,13 +70,13 @@ impl Scanner {
                 thread::park_timeout(Duration::from_millis(100));
                 continue;
             }
-            for message in messages {
+            for message in messages.iter() {
                 let Some(index) = open.get(&(message.topic(), message.partition())).copied() else { continue };
                 let (partition, range) = &ranges[index];
                 let finished = match message.error() {
-                    None => message.offset() >= range.end || visit(index, &message).is_break(),
+                    None => message.offset() >= range.end || visit(index, message).is_break(),
                     Some(Code::PartitionEOF) => message.offset() >= range.end,
-                    Some(code) => fetch_error(code, &message).map(|()| false)?,
+                    Some(code) => fetch_error(code, message).map(|()| false)?,
                 };
                 if finished {
                     open.remove(&(partition.topic.as_bytes(), partition.index));

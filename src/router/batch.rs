@@ -30,6 +30,17 @@ struct Block {
     entries: Vec<Entry>,
 }
 
+impl Block {
+    /// Another core read this memory last. Claiming it a record or two early spares each write the wait.
+    #[inline]
+    fn prefetch(&self) {
+        let end = self.bytes.as_ptr_range().end;
+        for distance in (1024..1536).step_by(64) {
+            branches::prefetch_write_data::<u8, 0>(end.wrapping_add(distance));
+        }
+    }
+}
+
 impl Entry {
     fn size(self) -> usize {
         [self.key_bytes, self.header_bytes, self.value_bytes]
@@ -114,6 +125,7 @@ impl Batch {
                 blocks.push_mut(free.unwrap_or_else(new))
             }
         };
+        block.prefetch();
         let start = block.bytes.len();
         if let Some(key) = envelope.key {
             block.bytes.extend_from_slice(key);

@@ -61,7 +61,7 @@ impl Router {
         std::thread::spawn(move || drop(cluster));
 
         let topics: Vec<_> = input.topics.iter().map(String::as_str).collect();
-        let prefetch = Prefetch { queue_bytes: self.memory_bytes / 32 };
+        let prefetch = Prefetch { queue_bytes: self.memory_bytes / 64 };
         let member_name = self.member_name();
         let mut poller = Poller::new(&self, writer, starts);
         let (mut replaced, mut kept_out) = (Streak::default(), Streak::default());

@@ -1,7 +1,7 @@
 //! Takes records by the array, from a queue of our own. On the crate's queue, that would mishandle rebalances.
 
 use std::ffi::{CString, c_void};
-use std::marker::PhantomData;
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::thread::{self, Thread};
@@ -45,7 +45,7 @@ const STRAY_RECORD: KafkaError = KafkaError::MessageConsumptionFatal(RDKafkaErro
 
 pub struct RecordQueue {
     queue: *mut rd::rd_kafka_queue_t,
-    taken: Vec<Owned>,
+    taken: Vec<Message>,
     /// Boxed, since librdkafka holds its address.
     waiter: Box<Thread>,
     /// The queue points into its client, which must outlive it.
@@ -95,22 +95,23 @@ impl RecordQueue {
     }
 
     /// Up to `most` messages that are already here. The consumer's position moves past all of them at once.
-    pub fn take(&mut self, most: usize) -> impl Iterator<Item = Message<'_>> {
+    pub fn take(&mut self, most: usize) -> Taken<'_> {
         self.taken.clear();
         self.taken.reserve(most);
-        // SAFETY: there is room for `most` pointers, `Owned` is a transparent pointer, and librdkafka hands over
+        // SAFETY: there is room for `most` pointers, `Message` is a transparent pointer, and librdkafka hands over
         // as many messages as it says.
         unsafe {
             let count = rd::rd_kafka_consume_batch_queue(self.queue, 0, self.taken.as_mut_ptr().cast(), most);
             self.taken.set_len(count.try_into().unwrap_or(0));
         }
-        self.taken.drain(..).map(|owned| Message(owned, PhantomData))
+        Taken(&mut self.taken)
     }
 }
 
 impl Drop for RecordQueue {
     fn drop(&mut self) {
-        // SAFETY: the queue is alive, and no message outlives it, as each borrows it.
+        self.taken.clear();
+        // SAFETY: the queue is alive, and its messages are gone.
         unsafe {
             rd::rd_kafka_queue_cb_event_enable(self.queue, None, ptr::null_mut());
             rd::rd_kafka_queue_destroy(self.queue);
@@ -118,10 +119,28 @@ impl Drop for RecordQueue {
     }
 }
 
-#[repr(transparent)]
-struct Owned(NonNull<rd::rd_kafka_message_t>);
+/// Frees its messages all at once. Freeing one takes atomic operations, which wait for every pending write.
+pub struct Taken<'q>(&'q mut Vec<Message>);
 
-impl Drop for Owned {
+impl Deref for Taken<'_> {
+    type Target = [Message];
+
+    fn deref(&self) -> &[Message] {
+        self.0
+    }
+}
+
+impl Drop for Taken<'_> {
+    fn drop(&mut self) {
+        self.0.clear();
+    }
+}
+
+/// A record, or an error in its place: see [`Self::error`].
+#[repr(transparent)]
+pub struct Message(NonNull<rd::rd_kafka_message_t>);
+
+impl Drop for Message {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: we own the message.
@@ -129,14 +148,11 @@ impl Drop for Owned {
     }
 }
 
-/// A record, or an error in its place: see [`Self::error`].
-pub struct Message<'q>(Owned, PhantomData<&'q RecordQueue>);
-
-impl Message<'_> {
+impl Message {
     #[inline]
     fn raw(&self) -> &rd::rd_kafka_message_t {
         // SAFETY: we own the message.
-        unsafe { self.0.0.as_ref() }
+        unsafe { self.0.as_ref() }
     }
 
     /// If this is `Some`, the value is the error's text.
@@ -202,7 +218,7 @@ impl Message<'_> {
         let (mut headers, mut name, mut value, mut length) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
         // SAFETY: the message owns its headers, and the pointers are read only after a call has set them.
         unsafe {
-            if rd::rd_kafka_message_headers(self.0.0.as_ptr(), &raw mut headers) != NO_ERROR {
+            if rd::rd_kafka_message_headers(self.0.as_ptr(), &raw mut headers) != NO_ERROR {
                 return;
             }
             for index in 0.. {
