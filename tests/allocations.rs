@@ -21,7 +21,8 @@ fn steady_state_allocates_nothing() {
                 classifier.classify(&Record::new(record.as_bytes()), DateTime::UNIX_EPOCH).unwrap().write(&mut out);
             }
         };
-        classify_all();
+        // A ruling is stored the second time that its record comes.
+        (0..2).for_each(|_| classify_all());
         assert_eq!(allocation_counter::measure(|| (0..100).for_each(|_| classify_all())).count_total, 0, "{name}");
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::sync::Arc;
 
 use base64::Engine;
 use chrono::DateTime;
@@ -18,6 +19,14 @@ dead_letter: dead
 fields: { f: { paths: [a.b] } }
 lanes: [{ name: top, topic: t, if: { severity: fatal } }, { name: rest, topic: r }]
 annotate: { severity: severity, p: lane, f: f, age: age_seconds }
+";
+
+const LOOKALIKE_TOPOLOGY: &str = "
+input: { topics: [raw], group: g }
+dead_letter: dead
+fields: { x: {}, y: {} }
+lanes: [{ name: top, topic: t, if: [{ severity: fatal }, { x: 2 }] }, { name: rest, topic: r }]
+annotate: { p: lane, first: x, second: y, CLOCK }
 ";
 
 fn annotate(input: &[u8]) -> Option<Vec<u8>> {
@@ -89,6 +98,19 @@ fn object() -> impl Strategy<Value = String> {
             members.iter().map(|(key, value)| format!("{gap}{}{gap}:{gap}{value:#}{gap}", json!(key))).collect();
         format!("{{{}{gap}}}", members.join(","))
     })
+}
+
+/// Records whose fields have the same text in another place, notation or layer.
+fn lookalike() -> impl Strategy<Value = &'static str> {
+    prop::sample::select(vec![
+        r#"{"x":"1","y":"2"}"#,
+        r#"{"y":"1","x":"2"}"#,
+        r#"{"x":"12","y":""}"#,
+        r#"{"x":1,"y":2}"#,
+        r#"{"x":["1","2"]}"#,
+        r#"{"x":"1","log":{"x":"2"}}"#,
+        r#"{"x":"1","y":"2","level":"fatal"}"#,
+    ])
 }
 
 fn mutated(text: impl Strategy<Value = String>) -> impl Strategy<Value = Vec<u8>> {
@@ -168,6 +190,24 @@ proptest! {
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn earlier_records_never_change_what_a_record_gets(
+        records in prop::collection::vec(lookalike(), 1..6),
+        order in prop::collection::vec(any::<prop::sample::Index>(), 20),
+        clock in prop::sample::select(vec!["", "at: now"]),
+    ) {
+        let topology = Arc::new(Topology::parse("test.yaml", &LOOKALIKE_TOPOLOGY.replace("CLOCK", clock)).unwrap());
+        let mut used = Classifier::new(Arc::clone(&topology));
+        for (second, index) in (0..).zip(order) {
+            let output = |classifier: &mut Classifier| {
+                let (record, mut out) = (Record::new(index.get(&records).as_bytes()), Vec::new());
+                classifier.classify(&record, DateTime::from_timestamp_secs(second).unwrap()).unwrap().write(&mut out);
+                String::from_utf8(out).unwrap()
+            };
+            prop_assert_eq!(output(&mut used), output(&mut Classifier::new(Arc::clone(&topology))));
+        }
+    }
 
     #[test]
     fn a_damaged_topology_works_or_names_a_place(text in mutated(Just(include_str!("../topology/smart-buffer.yaml").to_owned()))) {

@@ -1,6 +1,7 @@
 //! Remembers what the rules made of recent readings. Logs repeat themselves, so most records need no rule run.
 
 use std::hash::BuildHasher;
+use std::mem;
 
 use foldhash::fast::FixedState;
 
@@ -27,29 +28,44 @@ pub struct Ruling {
 pub struct Rulings {
     /// A reading has one place, and pushes out whichever was there.
     slots: Vec<Ruling>,
+    /// The last hash at each place. A reading gets its slot only when it comes again, since filling one is slow.
+    hashes: Vec<u64>,
     unremembered: Ruling,
 }
 
 impl Rulings {
     pub fn new() -> Self {
-        Self { slots: std::iter::repeat_with(Ruling::default).take(SLOTS).collect(), unremembered: Ruling::default() }
+        Self {
+            slots: std::iter::repeat_with(Ruling::default).take(SLOTS).collect(),
+            hashes: vec![0; SLOTS],
+            unremembered: Ruling::default(),
+        }
     }
 
     /// `program` must always be the same.
     #[inline]
     pub fn of(&mut self, program: &Program, severity: Severity, offers: &Offers) -> &mut Ruling {
-        if offers.size() > MAX_READING_BYTES {
+        let Some(place) = self.place_of_repeat(severity, offers) else {
             self.unremembered.work_out(program, severity, offers);
             return &mut self.unremembered;
-        }
-        let hash = FixedState::with_seed(severity as u64).hash_one(offers.text());
-        let ruling = &mut self.slots[hash as usize % SLOTS];
+        };
+        let ruling = &mut self.slots[place];
         if ruling.severity != Some(severity) || ruling.offers != *offers {
             ruling.severity = Some(severity);
             ruling.offers.copy_from(offers);
             ruling.work_out(program, severity, offers);
         }
         ruling
+    }
+
+    #[inline]
+    fn place_of_repeat(&mut self, severity: Severity, offers: &Offers) -> Option<usize> {
+        if offers.size() > MAX_READING_BYTES {
+            return None;
+        }
+        let hash = FixedState::with_seed(severity as u64).hash_one(offers.text());
+        let place = hash as usize % SLOTS;
+        (mem::replace(&mut self.hashes[place], hash) == hash).then_some(place)
     }
 }
 
