@@ -14,7 +14,7 @@ pub enum LevelKey {
     Scaled(Scale),
     /// `severity`, whose numbers are syslog's, or OpenTelemetry's beside `severityText`.
     Severity,
-    /// `level`, whose numbers are syslog's beside `short_message` and pino's beside `time`.
+    /// `level`, whose numbers are syslog's beside `short_message` and pino's beside `time` or `pid`.
     Level,
     /// journald's `PRIORITY`. In any other case the key means something else.
     Journald,
@@ -62,9 +62,10 @@ pub enum Landmark {
     Otel,
 }
 
-const LANDMARKS: [(&str, Landmark); 4] = [
+const LANDMARKS: [(&str, Landmark); 5] = [
     ("short_message", Landmark::Gelf),
     ("time", Landmark::Pino),
+    ("pid", Landmark::Pino),
     ("t", Landmark::Mongo),
     ("severityText", Landmark::Otel),
 ];

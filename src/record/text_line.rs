@@ -137,13 +137,16 @@ fn is_name(word: &[u8], words_in_a_row: usize, rest: &[u8]) -> bool {
     }
 }
 
-/// A fixed opening, or klog's `F0102 15:04:05`.
+/// A fixed opening, klog's `F0102 15:04:05`, or Rust's `thread 'main' panicked at`.
 fn opening(text: &[u8]) -> Option<Severity> {
     if let [letter @ (b'I' | b'W' | b'E' | b'F'), b'0' | b'1', day @ .., b' ', _, _, b':'] =
         text.get(..9).unwrap_or(&[])
         && day.iter().all(u8::is_ascii_digit)
     {
         return Some(Severity::from_letter(*letter));
+    }
+    if text.starts_with(b"thread '") && memchr::memmem::find(text, b" panicked at ").is_some() {
+        return Some(Severity::Fatal);
     }
     OPENINGS.iter().find(|(opening, _)| text.starts_with(opening.as_bytes())).map(|&(_, severity)| severity)
 }
@@ -208,6 +211,7 @@ mod tests {
             ("F0314 09:26:53.589793       1 boot.go:7] no lease", Fatal),
             ("2026-03-14T09:26:53.5Z stderr F panic: nil map", Fatal),
             ("2026-03-14T09:26:53.5Z stderr F E0314 09:26:53.5 1 a.go:7] lost", Error),
+            ("thread 'main' (7) panicked at src/main.rs:4:5:", Fatal),
             ("fatal error: all goroutines are asleep", Fatal),
             ("CRITICAL:root:no database", Critical),
             ("2026-03-14 09:26:53,589 - shop - CRITICAL - no database", Critical),
@@ -254,6 +258,7 @@ mod tests {
             (r#"10.0.0.1 - - [14/Mar/2026:09:26:53 +0000] "GET /ERROR HTTP/1.1" 200"#, Unknown),
             ("level=info msg=firing severity=critical", Info),
             ("LOG_LEVEL=FATAL", Unknown),
+            ("thread 'main' started", Unknown),
             ("started\nFATAL on the second line", Unknown),
         ] {
             assert_eq!(read(line.as_bytes()).severity, severity, "{line}");
