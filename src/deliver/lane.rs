@@ -77,6 +77,9 @@ impl Lane {
             return self.rebalance(now);
         }
         while self.round.room() > 0 && self.take_records(now_ms)? > 0 {}
+        if self.settling_until > Some(now + FETCH_PATIENCE) && self.member.is_in_group() {
+            self.settling_until = Some(now + FETCH_PATIENCE);
+        }
         if self.settling_until.is_some_and(|until| now >= until || self.round.room() == 0 || self.has_read_all()) {
             self.settling_until = None;
         }
@@ -111,7 +114,7 @@ impl Lane {
         let is_read = |(&index, owned): (&i32, &OwnedPartition)| {
             self.end_of(index).is_some_and(|end| owned.progress.next() >= end)
         };
-        self.member.is_in_group() && self.partitions.iter().all(is_read)
+        self.member.is_assigned() && self.partitions.iter().all(is_read)
     }
 
     /// Saves the progress, drops the round, and resumes every partition that is left or new from what was saved.
@@ -148,8 +151,7 @@ impl Lane {
             }
         }
         (self.event, self.may_ask_at) = (None, now);
-        self.settling_until =
-            Some(Instant::now() + if self.member.is_in_group() { FETCH_PATIENCE } else { JOIN_PATIENCE });
+        self.settling_until = Some(Instant::now() + JOIN_PATIENCE);
         self.member.reposition(&kept)
     }
 

@@ -8,7 +8,10 @@ use super::context::Context;
 /// Why a transaction is not known to have committed.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    /// The group has moved on, or a broker was away. The transaction did not commit, and never will.
+    /// The group has moved on since the records were read.
+    #[error("{0}")]
+    Stale(String),
+    /// A broker was away, or slow. The transaction is aborted, or will be.
     #[error("{0}")]
     Transient(String),
     /// The commit was asked for, and only the group's offsets can tell what came of it.
@@ -29,6 +32,9 @@ pub fn judge(code: Code, detail: &str, topic: &str) -> Failure {
     let fatal = |remedy: &str| Failure::Fatal(format!("{detail}; {remedy}"));
     match code {
         Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => Failure::Fenced,
+        Code::IllegalGeneration | Code::UnknownMemberId | Code::FencedInstanceId | Code::StaleMemberEpoch => {
+            Failure::Stale(detail.to_owned())
+        }
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Failure::TooLarge { topic: topic.to_owned() },
         Code::TransactionalIdAuthorizationFailed => {
             fatal("grant this principal Write on transactional ids with the prefix `<group>-`")
@@ -61,15 +67,11 @@ mod tests {
 
     #[test]
     fn only_what_a_person_must_mend_is_fatal() {
-        for code in [
-            Code::IllegalGeneration,
-            Code::UnknownMemberId,
-            Code::FencedInstanceId,
-            Code::MessageTimedOut,
-            Code::Conflict,
-            Code::Fatal,
-        ] {
+        for code in [Code::MessageTimedOut, Code::Conflict, Code::Fatal] {
             assert_eq!(judge(code, "why", ""), Failure::Transient("why".to_owned()), "{code}");
+        }
+        for code in [Code::IllegalGeneration, Code::UnknownMemberId, Code::FencedInstanceId] {
+            assert_eq!(judge(code, "why", ""), Failure::Stale("why".to_owned()), "{code}");
         }
         for code in [Code::Fenced, Code::InvalidProducerEpoch] {
             assert_eq!(judge(code, "why", ""), Failure::Fenced, "{code}");

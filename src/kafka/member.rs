@@ -80,7 +80,7 @@ pub struct Member {
     unanswered: Option<Event>,
     /// Whether the group follows KIP-848.
     broker_assigns: bool,
-    in_group: bool,
+    assigned: bool,
     next_probe: Instant,
 }
 
@@ -115,7 +115,7 @@ impl Member {
             stopped: HashSet::new(),
             unanswered: None,
             broker_assigns,
-            in_group: false,
+            assigned: false,
             next_probe: Instant::now(),
         })
     }
@@ -218,12 +218,12 @@ impl Member {
     }
 
     pub fn accept(&mut self, resumes: &[Resume]) -> anyhow::Result<()> {
-        (self.unanswered, self.in_group) = (None, true);
+        (self.unanswered, self.assigned) = (None, true);
         self.assign(resumes.iter().map(|resume| (&resume.partition, resume.offset)))
     }
 
     pub fn release(&mut self, partitions: &[Partition]) -> anyhow::Result<()> {
-        self.in_group = self.is_cooperative() && !self.assignment_lost();
+        self.assigned = self.is_cooperative() && !self.assignment_lost();
         self.unanswered = None;
         self.unassign(partitions)
     }
@@ -325,9 +325,14 @@ impl Member {
         std::mem::take(&mut self.consumer.context().inbox().commit_failed)
     }
 
+    /// Whether the group has said which partitions are this member's.
+    pub fn is_assigned(&self) -> bool {
+        self.assigned
+    }
+
+    /// Under KIP-848 a member joins before it is assigned, and no event tells one that gets no partition.
     pub fn is_in_group(&self) -> bool {
-        // Under KIP-848, no event tells a member that has joined and got no partition.
-        self.in_group || (self.broker_assigns && self.unanswered.is_none() && member_epoch(&self.consumer) > 0)
+        self.assigned || (self.broker_assigns && self.unanswered.is_none() && member_epoch(&self.consumer) > 0)
     }
 
     /// In the group, with a broker in reach.

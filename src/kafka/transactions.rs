@@ -133,10 +133,10 @@ impl TransactionalProducer {
         });
         let written =
             written.map_err(|(code, topic)| judge(code, &format!("cannot write to `{topic}`: {code}"), &topic));
-        // Refused offsets make the records fail too, so they have the better reason.
-        match offsets_sent.and(written) {
-            Ok(inner) => (Some(Self { inner, timeout, settled_at }), Ok(())),
-            Err(failure) => (None, Err(failure)),
+        // Either failure causes the other, and a secondary one looks transient.
+        match (written, offsets_sent) {
+            (Ok(inner), Ok(())) => (Some(Self { inner, timeout, settled_at }), Ok(())),
+            (Ok(_) | Err(Failure::Transient(_)), Err(failure)) | (Err(failure), _) => (None, Err(failure)),
         }
     }
 
@@ -154,14 +154,16 @@ impl TransactionalProducer {
             let unanswered = matches!(&error, KafkaError::Transaction(error) if error.is_retriable());
             let failure = match judge_call(&error, &self.inner.producer) {
                 Failure::Transient(cause) => Failure::InDoubt(cause),
+                // Or a successor has fenced this producer, and then a further abort does no harm.
                 Failure::Fenced if asked_again || self.has_lost_a_connection() => {
-                    Failure::Transient("it timed out while its broker was away".to_owned())
+                    Failure::Transient("the producer was fenced while its broker was away".to_owned())
                 }
                 other => other,
             };
             if !(unanswered && keep_asking(&failure)) {
                 return (None, Err(failure));
             }
+            self.serve_events();
             asked_again = true;
         }
         (self.unless_resent().filter(|_| !asked_again), Ok(()))

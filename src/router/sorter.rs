@@ -57,7 +57,7 @@ impl Sorter {
         let mut outputs = 0..;
         Self {
             lane_outputs: topology.lanes.iter().map(|lane| lane.topic.as_ref().and_then(|_| outputs.next())).collect(),
-            needs_timestamp: topology.annotate.values().any(|name| name.needs_age()),
+            needs_timestamp: topology.annotates_age(),
             classifier: Classifier::new(topology),
             limits,
             dead_headers: HeaderBuf::default(),

@@ -185,17 +185,18 @@ impl Worker {
     fn respond(&mut self, failure: &Failure, batch: &Batch) -> anyhow::Result<()> {
         match failure {
             Failure::Fatal(message) => bail!("{message}"),
-            Failure::Transient(_) | Failure::InDoubt(_) if self.failures_in_a_row < STALLED_FAILURES => {}
-            Failure::Transient(_) | Failure::InDoubt(_) => {
-                self.look_at_outputs_again();
-                thread::sleep(STALLED_PAUSE);
+            Failure::Stale(_) | Failure::Transient(_) | Failure::InDoubt(_) => {
+                if self.failures_in_a_row >= STALLED_FAILURES {
+                    self.look_at_outputs_again();
+                    thread::sleep(STALLED_PAUSE);
+                }
             }
             Failure::Fenced => {
                 anyhow::ensure!(self.fences.extend(Instant::now()).0 < MAX_FENCES, twin_message(&self.instance));
             }
             Failure::TooLarge { topic } => self.learn_limit(topic, batch)?,
         }
-        warn!("a transaction did not commit, so its records will be read again: {failure}");
+        warn!("a transaction failed, so reading goes on from the group's offsets: {failure}");
         Ok(())
     }
 

@@ -35,7 +35,7 @@ impl Classifier {
     /// Compiles the topology's rules.
     pub fn new(topology: impl Into<Arc<Topology>>) -> Self {
         let topology = topology.into();
-        let reads_time = topology.annotate.values().any(|name| name.needs_age());
+        let reads_time = topology.annotates_age();
         Self::build(topology, reads_time)
     }
 
@@ -59,7 +59,7 @@ impl Classifier {
             reader: Reader::new(ReadingPlan::new(&wanted)),
             splicer: Splicer::new(annotations()),
             rulings: Rulings::new(),
-            annotations_expire: writes_now || topology.annotate.values().any(|name| name.needs_age()),
+            annotations_expire: writes_now || topology.annotates_age(),
             clock: Clock { now: DateTime::UNIX_EPOCH, text: writes_now.then(|| time_text(DateTime::UNIX_EPOCH)) },
             topology,
         }
@@ -97,6 +97,10 @@ impl Classifier {
 }
 
 impl Topology {
+    pub(crate) fn annotates_age(&self) -> bool {
+        self.annotate.values().any(|name| name.needs_age())
+    }
+
     /// What it takes to read a record's time, and nothing more.
     pub(crate) fn wanted_for_time(&self) -> Wanted<'_> {
         Wanted {

@@ -1,4 +1,4 @@
-//! Remembers what the rules made of recent readings. Logs repeat themselves, so most records need no rule run.
+//! Remembers what the rules made of recent records. Logs repeat themselves, so most records need no rule run.
 
 use std::hash::BuildHasher;
 use std::mem;
@@ -9,8 +9,8 @@ use super::program::{Program, Verdict};
 use crate::record::{Annotations, FieldValues, Offers, Severity};
 
 const SLOTS: usize = 1024;
-/// Larger readings seldom repeat, and would make every slot grow.
-const MAX_READING_BYTES: usize = 1024;
+/// Larger offers seldom repeat, and would make every slot grow.
+const MAX_OFFERS_BYTES: usize = 1024;
 
 /// All that follows from a record's severity and the values at its fields' paths.
 #[derive(Debug, Default)]
@@ -26,9 +26,9 @@ pub struct Ruling {
 
 #[derive(Debug)]
 pub struct Rulings {
-    /// A reading has one place, and pushes out whichever was there.
+    /// A ruling has one place, and pushes out whichever was there.
     slots: Vec<Ruling>,
-    /// The last hash at each place. A reading gets its slot only when it comes again, since filling one is slow.
+    /// The last hash at each place. A ruling gets its slot only when it is needed again, since filling one is slow.
     hashes: Vec<u64>,
     unremembered: Ruling,
 }
@@ -60,7 +60,7 @@ impl Rulings {
 
     #[inline]
     fn place_of_repeat(&mut self, severity: Severity, offers: &Offers) -> Option<usize> {
-        if offers.size() > MAX_READING_BYTES {
+        if offers.size() > MAX_OFFERS_BYTES {
             return None;
         }
         let hash = FixedState::with_seed(severity as u64).hash_one(offers.text());

@@ -279,7 +279,7 @@ fn of_two_replicas_with_one_name_one_stops_with_a_clear_message() {
 
 #[test]
 fn spare_replicas_are_ready_and_all_stop_cleanly_in_the_middle_of_a_rebalance() {
-    let stop_while_rejoining = |protocol| {
+    for protocol in PROTOCOLS {
         let trial = Trial::new();
         let mut replicas = [(); PARTITIONS as usize + 2].map(|()| trial.router(protocol)).map(Process::ready);
         replicas.iter().for_each(|replica| replica.signal(Signal::SIGSTOP));
@@ -294,8 +294,5 @@ fn spare_replicas_are_ready_and_all_stop_cleanly_in_the_middle_of_a_rebalance() 
         replicas.iter_mut().for_each(|replica| assert_eq!(replica.exit_code(), Some(0)));
         let _last = trial.router(protocol);
         trial.assert_exactly_once();
-    };
-    thread::scope(|scope| {
-        PROTOCOLS.into_iter().for_each(|protocol| drop(scope.spawn(move || stop_while_rejoining(protocol))))
-    });
+    }
 }

@@ -56,7 +56,8 @@ fn relay(mut client: &TcpStream, mut broker: &TcpStream, trigger: &Trigger) -> i
         client.read_exact(&mut frame)?;
         frame.resize(4 + u32::from_be_bytes(frame[..].try_into().unwrap()) as usize, 0);
         client.read_exact(&mut frame[4..])?;
-        match trigger.lock().unwrap().take_if(|_| frame[4..6] == END_TXN) {
+        let cut = trigger.lock().unwrap().take_if(|_| frame[4..6] == END_TXN);
+        match cut {
             Some(Cut::BeforeRequest) => return Ok(()),
             Some(Cut::BeforeAnswer) => {
                 client.shutdown(Shutdown::Both)?;
