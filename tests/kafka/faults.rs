@@ -240,13 +240,18 @@ fn a_broker_that_goes_away_is_waited_for() {
     door.router.stop();
 }
 
-/// The broker aborts the transaction as it starts up, and may leave out the markers.
-#[test]
-fn a_commit_that_dies_with_its_broker_is_settled() {
+fn proxied_trial() -> (Trial, Trigger) {
     let trigger = Trigger::default();
     let (cluster, brokers) = proxied_cluster(1, &trigger);
     let mut trial = Trial::on(cluster).with_topics();
     trial.brokers = brokers;
+    (trial, trigger)
+}
+
+/// The broker aborts the transaction as it starts up, and may leave out the markers.
+#[test]
+fn a_commit_that_dies_with_its_broker_is_settled() {
+    let (trial, trigger) = proxied_trial();
     let mut router = trial.router(&["-X", "transaction.timeout.ms=4000"]).ready();
     trial.send_ids(0..1_000);
     trial.await_routed();
@@ -259,6 +264,20 @@ fn a_commit_that_dies_with_its_broker_is_settled() {
     trial.cluster.launch(0);
     assert_eq!(trial.assert_exactly_once(), 2_000);
     router.stop();
+}
+
+#[test]
+fn memory_stays_bounded_while_a_commit_hangs_before_a_backlog() {
+    let (trial, trigger) = proxied_trial();
+    trial.send_ids(0..400_000);
+    *trigger.lock().unwrap() = Some(Cut::Swallow);
+    let router = trial.router(&["--memory", "16MiB"]);
+    let mut peak_mib = 0;
+    wait_until("routing goes on", || {
+        peak_mib = router.resident_mib().max(peak_mib);
+        trial.committed() > Some(20_000)
+    });
+    assert!(trigger.lock().unwrap().is_none() && peak_mib < 16 + 64, "{peak_mib} MiB");
 }
 
 #[test]
