@@ -90,6 +90,11 @@ impl TransactionalProducer {
         Ok(Self { inner, timeout: Duration::from_millis(timeout_ms), settled_at: Instant::now() })
     }
 
+    /// A commit or an abort that has neither returned nor asked whether to go on after this long is stuck.
+    pub fn longest_silence(&self) -> Duration {
+        self.timeout * 3
+    }
+
     /// Commits the records and the offsets together. A commit that gets no answer is asked for again while `keep_asking` agrees.
     pub fn commit<'a>(
         self,

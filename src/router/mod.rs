@@ -12,6 +12,8 @@ mod sorter;
 mod start;
 mod streak;
 mod topics;
+mod watch;
+mod worker;
 mod writer;
 
 use std::sync::Arc;
@@ -55,7 +57,7 @@ impl Router {
     /// Routes on the calling thread until `status` says stop. Returns an error only where a person must step in.
     pub fn run(self, cluster: Cluster) -> anyhow::Result<()> {
         let input = self.topology.input.clone();
-        let writer = Writer::start(&self, &format!("{}-{}", input.group, self.instance))?;
+        let writer = Writer::start(&self)?;
         let starts = Starts::settle(&cluster, &input, &self.topics.inputs)?;
         // Its threads wind down in steps of 100 ms, which routing need not wait for.
         std::thread::spawn(move || drop(cluster));

@@ -12,7 +12,8 @@ use super::batch::Batch;
 use super::pace::Input;
 use super::sorter::{Arrival, Now, Sorter};
 use super::start::Starts;
-use super::writer::{Job, Writer};
+use super::worker::Job;
+use super::writer::Writer;
 use crate::kafka::{Event, GroupError, Member, Partition, Resume, Transaction};
 use crate::metrics::RuleMetrics;
 use crate::record::HeaderBuf;
@@ -28,7 +29,7 @@ const MIN_BATCH_WEIGHT: usize = 64 << 10;
 pub struct Poller<'r> {
     router: &'r Router,
     starts: Starts,
-    writer: Writer,
+    writer: Writer<'r>,
     sorter: Sorter,
     rule_metrics: RuleMetrics,
     assignment: Assignment,
@@ -45,7 +46,7 @@ pub struct Poller<'r> {
 }
 
 impl<'r> Poller<'r> {
-    pub fn new(router: &'r Router, writer: Writer, starts: Starts) -> Self {
+    pub fn new(router: &'r Router, writer: Writer<'r>, starts: Starts) -> Self {
         let batch = || Batch::new(router.topics.outputs.len());
         Self {
             sorter: Sorter::new(Arc::clone(&router.topology), writer.first_limits.record_bytes.clone()),
@@ -168,7 +169,7 @@ impl<'r> Poller<'r> {
             self.must_rewind = true;
             return Ok(());
         };
-        let transaction = Transaction::new(self.assignment.seal(), ownership);
+        let transaction = Arc::new(Transaction::new(self.assignment.seal(), ownership));
         let batch = mem::replace(&mut self.filling, self.spare.take().unwrap_or_default());
         self.writer.submit(Job { batch, transaction })
     }

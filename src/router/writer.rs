@@ -1,252 +1,82 @@
-//! The thread that commits sealed batches, and that gets a working producer back after a failure.
+//! The poller's end of the thread that commits sealed batches.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{anyhow, bail};
-use tracing::{info, warn};
+use tracing::warn;
 
-use super::batch::Batch;
+use super::Router;
 use super::limits::Limits;
-use super::streak::Streak;
 use super::topics::{START_PATIENCE, cannot_start};
-use super::{Router, twin_message};
-use crate::kafka::{
-    Cluster, Connection, DEFAULT_MAX_MESSAGE_BYTES, Failure, TopicInfo, Transaction, TransactionalProducer,
-};
-use crate::metrics::{RouterMetrics, TransactionOutcome};
-use crate::service::Status;
+use super::watch::Watch;
+use super::worker::{Job, Report, Worker};
+use crate::kafka::Transaction;
 
-const RESTART_PATIENCE: Duration = Duration::from_secs(5);
-/// A pause fences a producer once. A streak this long means that it has a twin.
-const MAX_FENCES: usize = 6;
-/// From this many failures in a row, the replica is not ready, and pauses between attempts.
-const STALLED_FAILURES: u32 = 3;
-const STALLED_PAUSE: Duration = Duration::from_millis(500);
-const ABORT_ATTEMPTS: usize = 3;
-
-pub struct Job {
-    pub batch: Batch,
-    pub transaction: Transaction,
-}
-
-/// When one arrives, the transaction is settled for good, one way or the other.
-pub struct Report {
-    /// For reuse.
-    pub batch: Batch,
-    /// If false, it is not known to have committed, and only the group's offsets can tell.
-    pub committed: bool,
-    /// Set if a refusal has changed them.
-    pub limits: Option<Limits>,
-}
-
-/// The poller's end of the writer.
-pub struct Writer {
+pub struct Writer<'r> {
+    router: &'r Router,
     jobs: Sender<Job>,
     reports: Receiver<anyhow::Result<Report>>,
-    busy: bool,
+    watch: Watch,
+    under_way: Option<Arc<Transaction>>,
     pub first_limits: Limits,
 }
 
-impl Writer {
+impl<'r> Writer<'r> {
     /// Returns once earlier producers with this id are fenced. The calling thread is unparked for each report.
-    pub fn start(router: &Router, transactional_id: &str) -> anyhow::Result<Self> {
-        let mut worker = Worker {
-            connection: router.connection.clone(),
-            group: router.topology.input.group.clone(),
-            instance: router.instance.clone(),
-            transactional_id: transactional_id.to_owned(),
-            limits: Limits::new(&router.topics.outputs),
-            outputs: router.topics.outputs.clone(),
-            metrics: router.metrics.clone(),
-            status: Arc::clone(&router.status),
-            producer: None,
-            producer_record_bytes: DEFAULT_MAX_MESSAGE_BYTES,
-            fences: Streak::default(),
-            failures_in_a_row: 0,
-            turn: fastrand::usize(..1 << 20),
-        };
+    pub fn start(router: &'r Router) -> anyhow::Result<Self> {
+        let mut worker = Worker::new(router);
         worker.start_producer(START_PATIENCE).map_err(|failure| anyhow!(cannot_start(&failure)))?;
-        let first_limits = worker.limits.clone();
+        Self::spawn(router, worker, None)
+    }
+
+    fn spawn(router: &'r Router, mut worker: Worker, under_way: Option<Arc<Transaction>>) -> anyhow::Result<Self> {
         let ((jobs, job_queue), (report_queue, reports)) = (mpsc::channel(), mpsc::channel());
+        let (watch, first_limits, inherited) = (worker.watch.clone(), worker.limits.clone(), under_way.clone());
         let poller = thread::current();
+        let report = move |report| {
+            // No one listens if the process is ending, or this worker has been abandoned.
+            let _ = report_queue.send(report);
+            poller.unpark();
+        };
         thread::Builder::new().name("writer".to_owned()).spawn(move || {
+            if let Some(transaction) = inherited {
+                report(worker.take_over(&transaction));
+            }
             while let Some(job) = worker.next_job(&job_queue) {
-                // The poller has gone only if the process is ending.
-                let _ = report_queue.send(worker.commit(job));
-                poller.unpark();
+                report(worker.commit(job));
             }
         })?;
-        Ok(Self { jobs, reports, busy: false, first_limits })
+        Ok(Self { router, jobs, reports, watch, under_way, first_limits })
     }
 
     pub fn is_busy(&self) -> bool {
-        self.busy
+        self.under_way.is_some()
     }
 
     pub fn submit(&mut self, job: Job) -> anyhow::Result<()> {
-        self.busy = true;
+        self.under_way = Some(Arc::clone(&job.transaction));
         self.jobs.send(job).map_err(|_| anyhow!("the writer has stopped"))
     }
 
     pub fn report(&mut self) -> anyhow::Result<Option<Report>> {
-        let report = match self.reports.try_recv() {
-            Err(mpsc::TryRecvError::Empty) => return Ok(None),
-            Err(mpsc::TryRecvError::Disconnected) => bail!("the writer has stopped"),
-            Ok(report) => report?,
-        };
-        self.busy = false;
-        Ok(Some(report))
-    }
-}
-
-struct Worker {
-    connection: Connection,
-    group: String,
-    instance: String,
-    transactional_id: String,
-    outputs: Vec<TopicInfo>,
-    limits: Limits,
-    metrics: RouterMetrics,
-    status: Arc<Status>,
-    producer: Option<TransactionalProducer>,
-    /// The largest record that the producer takes. Its buffers have this size, so it grows only when it must.
-    producer_record_bytes: usize,
-    fences: Streak,
-    failures_in_a_row: u32,
-    /// Picks the partition for keyless records.
-    turn: usize,
-}
-
-impl Worker {
-    fn next_job(&self, jobs: &Receiver<Job>) -> Option<Job> {
-        loop {
-            match jobs.recv_timeout(Duration::from_secs(1)) {
-                Err(RecvTimeoutError::Timeout) => self.producer.iter().for_each(TransactionalProducer::serve_events),
-                job => return job.ok(),
+        match self.reports.try_recv() {
+            Ok(report) => {
+                self.under_way = None;
+                report.map(Some)
             }
+            Err(TryRecvError::Empty) => self.replace_if_stuck().map(|()| None),
+            Err(TryRecvError::Disconnected) => bail!("the writer has stopped"),
         }
     }
 
-    fn commit(&mut self, Job { batch, transaction }: Job) -> anyhow::Result<Report> {
-        if batch.largest_record_bytes() > self.producer_record_bytes {
-            (self.producer, self.producer_record_bytes) = (None, batch.largest_record_bytes().next_power_of_two());
-            self.restore_producer()?;
+    fn replace_if_stuck(&mut self) -> anyhow::Result<()> {
+        if self.watch.abandon_if_overdue(Instant::now()) {
+            warn!("a transaction is stuck, so a new producer takes over");
+            *self = Self::spawn(self.router, Worker::new(self.router), self.under_way.take())?;
         }
-        let producer = self.producer.take().ok_or_else(|| anyhow!("the writer has no producer"))?;
-        let partitions: Vec<_> = self.outputs.iter().map(|topic| topic.partitions).collect();
-        let began = Instant::now();
-        self.turn += 1;
-        let keep_asking = |failure: &Failure| {
-            warn!("waiting for the answer to a commit: {failure}");
-            self.status.set_stalled(true);
-            !self.status.is_stopping()
-        };
-        let (producer, result) = producer.commit(&transaction, batch.outgoing(&partitions, self.turn), keep_asking);
-        self.producer = producer;
-        let outcome = match &result {
-            Ok(()) => TransactionOutcome::Committed,
-            Err(Failure::Fenced) => TransactionOutcome::Fenced,
-            Err(_) => TransactionOutcome::Aborted,
-        };
-        self.metrics.transaction_ended(outcome, began.elapsed(), batch.tally.records());
-
-        let limits_before = self.limits.clone();
-        self.failures_in_a_row = if result.is_ok() { 0 } else { self.failures_in_a_row.saturating_add(1) };
-        self.status.set_stalled(self.failures_in_a_row >= STALLED_FAILURES);
-        if let Err(failure) = &result {
-            self.respond(failure, &batch)?;
-        }
-        if self.producer.is_none() && matches!(result, Err(Failure::Transient(_))) {
-            let places = batch.outgoing(&partitions, self.turn).map(|record| (record.topic, record.partition));
-            self.make_sure_of_abort(&transaction, &places.collect())?;
-        }
-        self.restore_producer()?;
-        let limits = (self.limits != limits_before).then(|| self.limits.clone());
-        Ok(Report { batch, committed: result.is_ok(), limits })
-    }
-
-    /// It gives up after a few attempts, since the failure may be one that no transaction gets past.
-    fn make_sure_of_abort(&mut self, transaction: &Transaction, places: &BTreeSet<(usize, i32)>) -> anyhow::Result<()> {
-        for _ in 0..ABORT_ATTEMPTS {
-            self.restore_producer()?;
-            self.producer =
-                self.producer.take().and_then(|producer| producer.abort_again(transaction, places.iter().copied()));
-            if self.producer.is_some() {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn respond(&mut self, failure: &Failure, batch: &Batch) -> anyhow::Result<()> {
-        match failure {
-            Failure::Fatal(message) => bail!("{message}"),
-            Failure::Stale(_) | Failure::Transient(_) | Failure::InDoubt(_) => {
-                if self.failures_in_a_row >= STALLED_FAILURES {
-                    self.look_at_outputs_again();
-                    thread::sleep(STALLED_PAUSE);
-                }
-            }
-            Failure::Fenced => {
-                anyhow::ensure!(self.fences.extend(Instant::now()).0 < MAX_FENCES, twin_message(&self.instance));
-            }
-            Failure::TooLarge { topic } => self.learn_limit(topic, batch)?,
-        }
-        warn!("a transaction failed, so reading goes on from the group's offsets: {failure}");
-        Ok(())
-    }
-
-    fn learn_limit(&mut self, topic: &str, batch: &Batch) -> anyhow::Result<()> {
-        let Some(output) = self.outputs.iter().position(|output| output.name == topic) else { return Ok(()) };
-        self.look_at_outputs_again();
-        anyhow::ensure!(
-            self.limits.learn(batch.refused_by(output), self.outputs[output].max_message_bytes),
-            "the topic `{topic}` refuses even the smallest records; raise its max.message.bytes"
-        );
-        Ok(())
-    }
-
-    /// A topic may have been reconfigured, or made anew with fewer partitions.
-    fn look_at_outputs_again(&mut self) {
-        let names: Vec<_> = self.outputs.iter().map(|topic| topic.name.as_str()).collect();
-        match Cluster::reach(&self.connection, &self.group).and_then(|cluster| cluster.topics(&names)) {
-            Ok(outputs) => self.outputs = outputs,
-            Err(error) => warn!("{error}"),
-        }
-    }
-
-    /// Waits for the brokers for as long as it takes.
-    fn restore_producer(&mut self) -> anyhow::Result<()> {
-        let mut waited = false;
-        while self.producer.is_none() {
-            match self.start_producer(RESTART_PATIENCE) {
-                Ok(()) => {}
-                Err(Failure::Fatal(message)) => bail!(message),
-                Err(failure) if self.status.is_stopping() => bail!("stopped without a last commit: {failure}"),
-                Err(failure) => {
-                    warn!("waiting for Kafka: {failure}");
-                    waited = true;
-                    self.status.set_stalled(true);
-                    thread::sleep(Duration::from_millis(100));
-                }
-            }
-        }
-        if waited {
-            self.status.set_stalled(false);
-            info!("Kafka is back");
-        }
-        Ok(())
-    }
-
-    fn start_producer(&mut self, patience: Duration) -> Result<(), Failure> {
-        let topics = self.outputs.iter().map(|topic| topic.name.as_str());
-        let sizes = (self.limits.batch_bytes, self.producer_record_bytes);
-        self.producer =
-            Some(TransactionalProducer::start(&self.connection, &self.transactional_id, topics, sizes, patience)?);
         Ok(())
     }
 }
