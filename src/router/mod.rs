@@ -39,6 +39,7 @@ use writer::Writer;
 const INSTANCE_PATIENCE: Duration = Duration::from_secs(75);
 /// After an outage a replica can be replaced by its own late request. Twins replace each other again and again.
 const MAX_REPLACEMENTS: usize = 3;
+const PREFETCH_BYTES_PER_PARTITION: usize = 64 << 10;
 const REJOIN_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Router {
@@ -63,8 +64,7 @@ impl Router {
         std::thread::spawn(move || drop(cluster));
 
         let topics: Vec<_> = input.topics.iter().map(String::as_str).collect();
-        let prefetch = Prefetch { queue_bytes: self.memory_bytes / 64 };
-        let member_name = self.member_name();
+        let (prefetch, member_name) = (self.prefetch(), self.member_name());
         let mut poller = Poller::new(&self, writer, starts);
         let (mut replaced, mut kept_out) = (Streak::default(), Streak::default());
         while !self.status.is_stopping() {
@@ -81,6 +81,13 @@ impl Router {
             std::thread::sleep(REJOIN_PAUSE);
         }
         Ok(())
+    }
+
+    /// Small fetches keep memory low, but each one names every partition, so many partitions need larger ones.
+    fn prefetch(&self) -> Prefetch {
+        let partitions: usize = self.topics.inputs.iter().map(|topic| topic.partitions as usize).sum();
+        let wanted = partitions * PREFETCH_BYTES_PER_PARTITION;
+        Prefetch { queue_bytes: wanted.clamp(self.memory_bytes / 64, self.memory_bytes / 16) }
     }
 
     /// A member that comes back under its old name gets its old partitions with no rebalance. That makes a restart
