@@ -143,7 +143,7 @@ impl ConsumerContext for Context {
 pub fn give_up(consumer: &BaseConsumer<Context>, event: &Event) {
     let answered = match (consumer.rebalance_protocol(), event) {
         (RebalanceProtocol::Cooperative, Event::Assigned(_)) => consumer.incremental_assign(&TopicPartitionList::new()),
-        // The group may revoke partitions that were never taken on. Naming those fails, and the close then waits for ever.
+        // The group may revoke partitions that were never taken on. Naming those fails, and the close then hangs.
         (RebalanceProtocol::Cooperative, Event::Revoked(_)) => {
             consumer.assignment().and_then(|held| consumer.incremental_unassign(&held))
         }

@@ -95,7 +95,8 @@ impl TransactionalProducer {
         self.timeout * 3
     }
 
-    /// Commits the records and the offsets together. A commit that gets no answer is asked for again while `keep_asking` agrees.
+    /// Commits the records and the offsets together. A commit that gets no answer is asked for again while
+    /// `keep_asking` agrees.
     pub fn commit<'a>(
         self,
         transaction: &Transaction,

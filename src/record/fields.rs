@@ -22,7 +22,7 @@ pub struct FieldValue<'a> {
 }
 
 /// What a record holds at its fields' paths, as it was written and in its order.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub struct Offers {
     text: Vec<u8>,
     list: Vec<Offer>,
@@ -34,6 +34,14 @@ struct Offer {
     depth: usize,
     notation: Notation,
     text_end: usize,
+}
+
+impl PartialEq for Offers {
+    /// Equal lists mean texts of one length. glibc's `memcmp` is slow on the dangling pointer of an empty `Vec`.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.list == other.list && (self.text.is_empty() || self.text == other.text)
+    }
 }
 
 impl Offers {
