@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Utc};
 
+use super::clock::Clock;
 use super::decision::{Decision, Facts};
 use super::program::Program;
 use super::rulings::{Ruling, Rulings};
@@ -22,13 +23,6 @@ pub struct Classifier {
     /// Whether any annotation depends on the time, so that none can be kept for the next record.
     annotations_expire: bool,
     clock: Clock,
-}
-
-/// The last time that was given, and its text where an annotation needs it.
-#[derive(Debug, Default)]
-pub struct Clock {
-    pub now: DateTime<Utc>,
-    pub text: Option<String>,
 }
 
 impl Classifier {
@@ -60,7 +54,7 @@ impl Classifier {
             splicer: Splicer::new(annotations()),
             rulings: Rulings::new(),
             annotations_expire: writes_now || topology.annotates_age(),
-            clock: Clock { now: DateTime::UNIX_EPOCH, text: writes_now.then(|| time_text(DateTime::UNIX_EPOCH)) },
+            clock: Clock::new(writes_now),
             topology,
         }
     }
@@ -79,10 +73,7 @@ impl Classifier {
         if self.annotations_expire {
             annotations.clear();
         }
-        if self.clock.text.is_some() && self.clock.now.timestamp_millis() != now.timestamp_millis() {
-            self.clock.text = Some(time_text(now));
-        }
-        self.clock.now = now;
+        self.clock.set(now);
         let facts = Facts {
             topology: &self.topology,
             program: &self.program,
@@ -115,8 +106,4 @@ impl Topology {
 
 fn source_of(field: &Field) -> FieldSource<'_> {
     field.header.as_deref().map_or(FieldSource::Paths(&field.paths), FieldSource::Header)
-}
-
-pub fn time_text(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
-use super::classifier::{Clock, time_text};
+use super::clock::{Clock, time_text};
 use super::program::{Program, Verdict, tidy};
 use crate::record::splice::Splicer;
 use crate::record::trailer::{Source, Trailer};

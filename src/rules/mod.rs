@@ -1,6 +1,7 @@
 //! From readings to a decision: the score and the lane. Knows nothing of Kafka.
 
 mod classifier;
+mod clock;
 mod decision;
 mod examples;
 mod lint;
