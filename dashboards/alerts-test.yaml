@@ -12,16 +12,17 @@ tests:
         exp_alerts:
           - exp_labels: { job: lt, severity: critical }
             exp_annotations: { summary: "No replica holds an input partition." }
-  - name: the last replica is gone
+  - name: the last replica of one job is gone, beside a live job
     interval: 1m
     input_series:
+      - { series: 'logtriage_assigned_partitions{job="live", instance="b"}', values: 6x15 }
       - { series: 'logtriage_assigned_partitions{job="lt", instance="a"}', values: 6x5 stale }
     alert_rule_test:
       - { eval_time: 5m, alertname: LogtriageNotRouting, exp_alerts: [] }
       - eval_time: 9m
         alertname: LogtriageNotRouting
         exp_alerts:
-          - exp_labels: { severity: critical }
+          - exp_labels: { job: lt, severity: critical }
             exp_annotations: { summary: "No replica holds an input partition." }
   - name: lag outgrows the slowest lane's period
     interval: 1m
@@ -74,7 +75,7 @@ tests:
         alertname: LogtriageRecordsLost
         exp_alerts:
           - exp_labels: { job: lt, severity: critical }
-            exp_annotations: { summary: "Retention removed records before they were read." }
+            exp_annotations: { summary: "Kafka removed records before they were read." }
   - name: a replica finds the loss before its first scrape
     interval: 1m
     input_series:
@@ -85,7 +86,7 @@ tests:
         alertname: LogtriageRecordsLost
         exp_alerts:
           - exp_labels: { job: lt, severity: critical }
-            exp_annotations: { summary: "Retention removed records before they were read." }
+            exp_annotations: { summary: "Kafka removed records before they were read." }
   - name: a bad file stays in place
     interval: 1m
     input_series:
@@ -121,3 +122,51 @@ tests:
         exp_alerts:
           - exp_labels: { job: lt, severity: critical }
             exp_annotations: { summary: "Records wait in the lanes and none is delivered." }
+  - name: a replica loses Kafka
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_ready{job="lt", instance="a"}', values: 1x5 0x9 }
+    alert_rule_test:
+      - { eval_time: 6m, alertname: LogtriageNotReady, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: LogtriageNotReady
+        exp_alerts:
+          - exp_labels: { job: lt, instance: a, severity: critical }
+            exp_annotations: { summary: "A replica cannot do its work. Its /readyz says why." }
+  - name: a batch cannot be decoded
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_paused_partitions{job="lt", instance="a"}', values: 0x5 1x9 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriagePartitionPaused, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: LogtriagePartitionPaused
+        exp_alerts:
+          - exp_labels: { job: lt, severity: critical }
+            exp_annotations: { summary: "A partition cannot be read past some offset." }
+  - name: one lane stands while another moves
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_deliver_backlog_records{job="lt", instance="a", lane="top"}', values: 5x30 }
+      - { series: 'logtriage_deliver_records_total{job="lt", instance="a", lane="top"}', values: 0+100x30 }
+      - { series: 'logtriage_deliver_backlog_records{job="lt", instance="a", lane="low"}', values: 5x30 }
+      - { series: 'logtriage_deliver_records_total{job="lt", instance="a", lane="low"}', values: 0+100x5 500x24 }
+    alert_rule_test:
+      - { eval_time: 12m, alertname: LogtriageLaneStalled, exp_alerts: [] }
+      - eval_time: 18m
+        alertname: LogtriageLaneStalled
+        exp_alerts:
+          - exp_labels: { job: lt, instance: a, lane: low, severity: warning }
+            exp_annotations: { summary: "One lane has had records waiting for ten minutes, and none delivered." }
+  - name: one deliver group dies beside another
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_deliver_info{job="lt", instance="a", group="pager"}', values: 1x5 stale }
+      - { series: 'logtriage_deliver_info{job="lt", instance="b", group="store"}', values: 1x15 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriageDeliveryGone, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: LogtriageDeliveryGone
+        exp_alerts:
+          - exp_labels: { job: lt, group: pager, severity: critical }
+            exp_annotations: { summary: "No replica of a deliver group is running." }

@@ -3,11 +3,26 @@ groups:
   - name: logtriage
     rules:
       - alert: LogtriageNotRouting
-        expr: sum by (job) (logtriage_assigned_partitions) == 0 or absent(logtriage_assigned_partitions)
+        expr: |
+          group by (job) (max_over_time(logtriage_assigned_partitions[1d]))
+          unless sum by (job) (logtriage_assigned_partitions) > 0
+          or absent_over_time(logtriage_assigned_partitions[1d])
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: No replica holds an input partition.
+      - alert: LogtriageNotReady
+        expr: logtriage_ready == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A replica cannot do its work. Its /readyz says why.
+      - alert: LogtriagePartitionPaused
+        expr: sum by (job) (logtriage_paused_partitions) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A partition cannot be read past some offset.
       - alert: LogtriageInputLagging
         expr: max by (job) (logtriage_input_lag_seconds) > 120
         for: 2m
@@ -33,11 +48,12 @@ groups:
         expr: |
           sum by (job) (increase(logtriage_input_lost_records_total[30m])) > 0
           or sum by (job) (increase(logtriage_deliver_lost_records_total[30m])) > 0
+          or sum by (job) (increase(logtriage_input_resets_total[30m])) > 0
           or sum by (job) (logtriage_input_lost_records_total unless logtriage_input_lost_records_total offset 30m) > 0
           or sum by (job) (logtriage_deliver_lost_records_total unless logtriage_deliver_lost_records_total offset 30m) > 0
         labels: { severity: critical }
         annotations:
-          summary: Retention removed records before they were read.
+          summary: Kafka removed records before they were read.
       - alert: LogtriageRulesRefused
         expr: logtriage_rules_last_reload_successful == 0
         for: 2m
@@ -60,3 +76,19 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Records wait in the lanes and none is delivered.
+      - alert: LogtriageLaneStalled
+        expr: |
+          sum by (job, instance, lane) (min_over_time(logtriage_deliver_backlog_records[10m])) > 0
+          and sum by (job, instance, lane) (rate(logtriage_deliver_records_total[10m])) == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: One lane has had records waiting for ten minutes, and none delivered.
+      - alert: LogtriageDeliveryGone
+        expr: |
+          group by (job, group) (max_over_time(logtriage_deliver_info[1d]))
+          unless group by (job, group) (logtriage_deliver_info)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica of a deliver group is running.

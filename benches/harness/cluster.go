@@ -77,8 +77,8 @@ func (t trial) remove() {
 // backlog returns a topic that holds the workload's first n records; record i is on partition i mod the count.
 func backlog(w workload, n int) string {
 	topic := fmt.Sprintf("raw-%s-%t-%d-%d-%d", w.shape, w.keyed, w.seed, n, *partitions)
-	if w.storm || *headers > 0 || *codec != "lz4" {
-		topic += fmt.Sprintf("-%t-%d-%s", w.storm, *headers, *codec)
+	if w.critical || *headers > 0 || *codec != "lz4" {
+		topic += fmt.Sprintf("-%t-%d-%s", w.critical, *headers, *codec)
 	}
 	if must(admin.ListTopics(ctx)).Has(topic) {
 		if total(must(admin.ListEndOffsets(ctx, topic)).Offsets()) != n {
@@ -86,15 +86,24 @@ func backlog(w workload, n int) string {
 		}
 		return topic
 	}
+	fill(topic, w, n)
+	return topic
+}
+
+func fill(topic string, w workload, n int) {
 	createTopics(topic)
 	producer, start := inputProducer(), time.Now()
 	defer producer.Close()
 	for id := range n {
-		value := w.record(id, start.Add(time.Duration(id)*10*time.Microsecond))
-		producer.Produce(ctx, &kgo.Record{Topic: topic, Partition: int32(id % *partitions), Key: w.key(id, id%*partitions), Value: value, Headers: w.headers(id)}, func(_ *kgo.Record, err error) { check(err) })
+		send(producer, topic, w, id, start.Add(time.Duration(id)*10*time.Microsecond))
 	}
 	check(producer.Flush(ctx))
-	return topic
+}
+
+func send(producer *kgo.Client, topic string, w workload, id int, at time.Time) {
+	partition := id % *partitions
+	record := &kgo.Record{Topic: topic, Partition: int32(partition), Key: w.key(id, partition), Value: w.record(id, at), Headers: w.headers(id)}
+	producer.Produce(ctx, record, func(_ *kgo.Record, err error) { check(err) })
 }
 
 func total(offsets kadm.Offsets) (sum int) {

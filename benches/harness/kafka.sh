@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Apache Kafka (KRaft) on loopback, from Maven's jars. `stop` also deletes its data.
-# Usage: kafka.sh start|stop. KAFKA_NODES (1) brokers take two ports each, from KAFKA_PORT (19092) on.
+# Usage: kafka.sh start|stop|restart PORT SIGNAL. KAFKA_NODES (1) brokers take two ports each, from KAFKA_PORT (19092) on.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 cache=${BENCH_CACHE:-${TMPDIR:-/tmp}/logtriage-bench}
@@ -32,6 +32,12 @@ transaction.state.log.num.partitions=2
 log.segment.delete.delay.ms=1000
 END
   java -cp "$cache/libs/*" kafka.tools.StorageTool format -t bG9ndHJpYWdlLWJlbmNoIQ -c "$home/server.properties" >"$home/log" 2>&1
+  boot "$home"
+}
+
+boot() {
+  local home=$1
+  : >"$home/log"
   LOG4J_LEVEL=INFO nohup java -Xms1g -Xmx1g -cp "$cache/libs/*" kafka.Kafka "$home/server.properties" >>"$home/log" 2>&1 </dev/null &
   echo $! >"$home/pid"
 }
@@ -54,6 +60,17 @@ start() {
   for port in $ports; do await "$port"; done
 }
 
+# One broker, which keeps its data.
+restart() {
+  local home=$cache/broker-$1 pid
+  pid=$(cat "$home/pid")
+  kill "-$2" "$pid"
+  while ps -o stat= -p "$pid" | grep -qv Z; do sleep 0.1; done
+  set -m
+  boot "$home"
+  await "$1"
+}
+
 stop() {
   for port in $ports; do
     [ -f "$cache/broker-$port/pid" ] || continue
@@ -64,5 +81,6 @@ stop() {
 
 case ${1:-} in
   start | stop) "$1" ;;
-  *) echo "usage: $0 start|stop" >&2 && exit 2 ;;
+  restart) restart "$2" "$3" ;;
+  *) echo "usage: $0 start|stop|restart PORT SIGNAL" >&2 && exit 2 ;;
 esac

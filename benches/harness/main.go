@@ -17,12 +17,15 @@ import (
 var (
 	brokers    = flag.String("brokers", "127.0.0.1:19092", "the broker that kafka.sh started")
 	nodes      = flag.Int("nodes", 1, "brokers that kafka.sh started, and the replication of every topic")
+	kafkaSh    = flag.String("kafka", "", "the path of kafka.sh")
+	signal     = flag.String("signal", "TERM", "what stops each broker, for restart")
+	restarts   = flag.Int("restarts", 0, "times that the router is killed, for storm")
 	topologies = flag.String("topologies", "", "the folder of the shipped topologies")
 	topology   = flag.String("topology", "default", "default, or smart-buffer (which the peers do not follow, and is not verified)")
 	replicas   = flag.Int("replicas", 1, "replicas, for drain")
 	headers    = flag.Int("headers", 0, "Kafka headers on each record")
 	codec      = flag.String("codec", "lz4", "compression of the input: none, gzip, snappy, lz4 or zstd")
-	storm      = flag.Bool("storm", false, "make half the records critical")
+	critical   = flag.Bool("critical", false, "make half the records critical")
 	partitions = flag.Int("partitions", 6, "partitions of every topic")
 	records    = flag.Int("records", 6_000_000, "size of the backlog")
 	seed       = flag.Uint64("seed", 1, "seed of the workload")
@@ -47,17 +50,17 @@ func main() {
 	}
 	measure := map[string]func(string, workload) figures{
 		"drain": drain, "latency": latency, "kills": kills, "cases": cases,
-		"idle": idle, "outage": outage, "ingest": ingest, "deliver": deliver,
+		"idle": idle, "outage": outage, "restart": restart, "storm": storm, "ingest": ingest, "deliver": deliver,
 	}[flag.Arg(0)]
 	if measure == nil || flag.NArg() < 2 {
-		fail("usage: run [flags] drain|latency|kills|cases|idle|outage|ingest|deliver ROUTER...  (a router is streams, franz or a logtriage binary)")
+		fail("usage: run [flags] drain|latency|storm|kills|cases|idle|outage|restart|ingest|deliver ROUTER...  (a router is streams, franz or a logtriage binary)")
 	}
 	admin = kadm.NewClient(client())
 	routers := flag.Args()[1:]
 	results := make([][]figures, len(routers))
 	for range *runs {
 		for i, router := range routers {
-			results[i] = append(results[i], measure(router, workload{*seed, *shape, *keyed, *storm}))
+			results[i] = append(results[i], measure(router, workload{*seed, *shape, *keyed, *critical}))
 		}
 	}
 	for i, router := range routers {

@@ -16,7 +16,8 @@ type workload struct {
 	seed  uint64
 	shape string // wrapped is the plain record as a string inside a Kubernetes shipper's envelope
 	keyed bool
-	storm bool
+	// critical makes half the records critical.
+	critical bool
 }
 
 type facts struct{ severity, tier, event string }
@@ -32,7 +33,7 @@ func (w workload) draw(id int) (facts, *rand.Rand) {
 	r := rand.New(rand.NewPCG(w.seed, uint64(id)*0x9E3779B97F4A7C15))
 	severity := "CRITICAL"
 	switch p := r.IntN(1000); {
-	case w.storm && id%2 == 0:
+	case w.critical && id%2 == 0:
 	case p < 300:
 		severity = "DEBUG"
 	case p < 850:

@@ -8,6 +8,7 @@ x-logtriage: &logtriage
   stop_grace_period: 30s
   environment:
     KAFKA_BROKERS: kafka:9092
+    LOGTRIAGE_WAIT_FOR_KAFKA: "true"
     LOGTRIAGE_TOPOLOGY: /topology/default.yaml
   # The folder and not the file, so that an edit is seen whichever way an editor saves it.
   volumes: ["../../topology:/topology:ro"]

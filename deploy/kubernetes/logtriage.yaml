@@ -56,9 +56,11 @@ spec:
       containers:
         - name: logtriage
           image: logtriage:0.1.0
-          args: [run, --topology, /etc/logtriage/topology.yaml, --log-format, json]
+          args: [run, --topology, /etc/logtriage/topology.yaml, --log-format, json, --wait-for-kafka]
           env:
             - { name: KAFKA_BROKERS, value: "kafka:9092" }
+            # The memory limit is for LOGTRIAGE_MEMORY (128MiB), this, and 128 MiB for the rest. Change them together.
+            - { name: LOGTRIAGE_MAX_INFLATED, value: 256MiB }
             # librdkafka properties, one name=value a line.
             - name: LOGTRIAGE_PROPERTIES
               valueFrom:
@@ -71,8 +73,8 @@ spec:
             httpGet: { path: /readyz, port: metrics }
             periodSeconds: 5
           resources:
-            requests: { cpu: 250m, memory: 384Mi }
-            limits: { memory: 384Mi }
+            requests: { cpu: 250m, memory: 512Mi }
+            limits: { memory: 512Mi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

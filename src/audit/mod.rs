@@ -9,21 +9,21 @@ use std::time::Duration;
 use chrono::Utc;
 pub use ledger::{Ledger, offset_runs};
 
-use crate::kafka::{Cluster, Connection, Partition, Scanner};
+use crate::kafka::{Cluster, Committed, Connection, Partition, RangeReader, ensure_known_version};
 use crate::record::trailer::{Source, Trailer};
-use crate::record::{HeaderBuf, Record, dead_letter};
-use crate::router::first_offset;
+use crate::record::{Record, dead_letter};
+use crate::router::OffsetMetadata;
 use crate::rules::Classifier;
 use crate::topology::Topology;
 
 /// Longer than a crashed replica's transaction stays open.
-const OFFSET_PATIENCE: Duration = Duration::from_secs(60);
+const OFFSET_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Ranges = Vec<(Partition, Range<i64>)>;
 
 pub struct Audit {
     cluster: Cluster,
-    scanner: Scanner,
+    reader: RangeReader,
     topology: Arc<Topology>,
     progress: indicatif::ProgressBar,
 }
@@ -37,7 +37,7 @@ impl Audit {
         let group = &topology.input.group;
         Ok(Self {
             cluster: Cluster::reach(connection, group)?,
-            scanner: Scanner::new(connection, group),
+            reader: RangeReader::new(connection, group),
             topology,
             progress,
         })
@@ -46,7 +46,7 @@ impl Audit {
     /// One ledger for each input partition. The router may go on running meanwhile.
     pub fn run(&self) -> anyhow::Result<Vec<Ledger>> {
         let inputs = self.partitions(&self.topology.input.topics.iter().map(String::as_str).collect::<Vec<_>>())?;
-        let committed = self.cluster.committed(&inputs, OFFSET_PATIENCE)?;
+        let committed = self.cluster.committed(&inputs, OFFSET_TIMEOUT)?;
         anyhow::ensure!(
             committed.iter().any(Option::is_some),
             "the group `{}` has no offsets, so there is nothing to audit",
@@ -55,7 +55,7 @@ impl Audit {
         // Ends are taken after the offsets, so that they cover every record that those offsets vouch for.
         let topics: Vec<_> = self.topology.output_topics().collect();
         let outputs = self.partitions(&topics)?;
-        let ends = self.scanner.uncommitted_ends(&outputs)?;
+        let ends = self.reader.uncommitted_ends(&outputs)?;
         let ranges: Ranges = self
             .cluster
             .earliest(&outputs)?
@@ -66,14 +66,12 @@ impl Audit {
             .collect();
 
         let horizons = self.horizons(&topics, &ranges)?;
-        let ledger = |(partition, committed): (Partition, Option<(i64, String)>)| {
-            Ledger::new(
-                partition,
-                committed.map_or(0..0, |(offset, note)| first_offset(&note)..offset),
-                horizons.clone(),
-            )
+        let ledger = |(partition, committed): (Partition, Option<Committed>)| {
+            let Committed { offset, metadata } = committed.unwrap_or_default();
+            ensure_known_version(&partition, &metadata, OffsetMetadata::VERSION)?;
+            Ok(Ledger::new(partition, OffsetMetadata::parse(&metadata).from..offset, horizons.clone()))
         };
-        let mut ledgers: Vec<_> = inputs.into_iter().zip(committed).map(ledger).collect();
+        let mut ledgers = inputs.into_iter().zip(committed).map(ledger).collect::<anyhow::Result<Vec<_>>>()?;
         ledgers.sort_by(|a, b| a.partition.cmp(&b.partition));
         self.read_outputs(&ranges, &mut ledgers)?;
 
@@ -102,8 +100,8 @@ impl Audit {
     fn horizons(&self, topics: &[&str], ranges: &Ranges) -> anyhow::Result<Vec<Option<i64>>> {
         let trimmed: Ranges = ranges.iter().filter(|(_, range)| range.start > 0).cloned().collect();
         let mut first_kept_ms = vec![i64::MAX; trimmed.len()];
-        self.scanner.scan(&trimmed, |index, message| {
-            first_kept_ms[index] = message.timestamp_ms().unwrap_or(i64::MAX);
+        self.reader.read(&trimmed, |index, message| {
+            first_kept_ms[index] = message.timestamp_ms.unwrap_or(i64::MAX);
             ControlFlow::Break(())
         })?;
         let horizon = |topic: &&str| {
@@ -118,22 +116,20 @@ impl Audit {
     }
 
     fn read_outputs(&self, ranges: &Ranges, ledgers: &mut [Ledger]) -> anyhow::Result<()> {
-        let mut headers = HeaderBuf::default();
         self.progress.set_message("reading the lanes");
-        self.scanner.scan(ranges, |index, message| {
+        self.reader.read(ranges, |index, message| {
             self.progress.inc(1);
             let source = if ranges[index].0.topic == self.topology.dead_letter {
-                message.copy_headers(&mut headers);
-                dead_letter::stands_for(headers.view())
+                dead_letter::stands_for(message.headers)
             } else {
-                message.value().and_then(Trailer::read).map(|trailer| trailer.source)
+                message.value.and_then(Trailer::read).map(|trailer| trailer.source)
             };
             if let Some(Source { topic, partition, offset }) = source
                 && let Ok(found) = ledgers.binary_search_by(|ledger| {
                     (ledger.partition.topic.as_str(), ledger.partition.index).cmp(&(topic, partition))
                 })
             {
-                ledgers[found].found_in_output(offset, message.timestamp_ms().unwrap_or_default());
+                ledgers[found].found_in_output(offset, message.timestamp_ms.unwrap_or_default());
             }
             ControlFlow::Continue(())
         })
@@ -146,14 +142,12 @@ impl Audit {
             .into_iter()
             .zip(ledgers.iter_mut().zip(firsts).map(|(ledger, first)| ledger.input_starts_at(first)))
             .collect();
-        let (mut classifier, mut headers, now) =
-            (Classifier::new(Arc::clone(&self.topology)), HeaderBuf::default(), Utc::now());
+        let (mut classifier, now) = (Classifier::new(Arc::clone(&self.topology)), Utc::now());
         self.progress.set_message("reading the input");
-        self.scanner.scan(&ranges, |index, message| {
+        self.reader.read(&ranges, |index, message| {
             self.progress.inc(1);
-            ledgers[index].found_in_input(message.offset(), || {
-                message.copy_headers(&mut headers);
-                let record = Record { value: message.value(), headers: headers.view(), timestamp: None };
+            ledgers[index].found_in_input(message.offset, || {
+                let record = Record { value: message.value, headers: message.headers, timestamp: None };
                 let topic = classifier
                     .classify(&record, now)
                     .map_or(Some(self.topology.dead_letter.as_str()), |decision| decision.topic())?;

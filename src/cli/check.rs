@@ -8,7 +8,7 @@ use serde_json::json;
 use super::options::{JsonOption, KafkaOptions, TopologyOption};
 use super::{Verdict, print};
 use crate::kafka::Cluster;
-use crate::router::Survey;
+use crate::router::Preflight;
 use crate::rules::warnings;
 use crate::terminal::{Table, counted};
 use crate::topology::{LoadError, Topology};
@@ -40,24 +40,25 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         Err(unreadable) => return Err(unreadable.into()),
     };
     let warnings = warnings(&topology);
-    let survey = if args.kafka.brokers.is_some() { survey(&args.kafka, &topology)? } else { Survey::default() };
-    let warning_count = warnings.len() + survey.warnings.len();
-    let ok = survey.errors.is_empty() && !(args.strict && warning_count > 0);
+    let preflight =
+        if args.kafka.brokers.is_some() { preflight(&args.kafka, &topology)? } else { Preflight::default() };
+    let warning_count = warnings.len() + preflight.warnings.len();
+    let ok = preflight.errors.is_empty() && !(args.strict && warning_count > 0);
 
     if args.output.json {
         let entries =
             |messages: &[String]| messages.iter().map(|message| json!({ "message": message })).collect::<Vec<_>>();
-        let warnings = [warnings.to_json(), entries(&survey.warnings)].concat();
+        let warnings = [warnings.to_json(), entries(&preflight.warnings)].concat();
         let examples = topology.examples.len();
-        let report = json!({ "ok": ok, "errors": entries(&survey.errors), "warnings": warnings, "examples": examples, "rules_hash": topology.hash });
+        let report = json!({ "ok": ok, "errors": entries(&preflight.errors), "warnings": warnings, "examples": examples, "rules_hash": topology.hash });
         print(format_args!("{report}\n"))?;
         return Ok(Verdict::fine_if(ok));
     }
     if !warnings.is_empty() {
         eprintln!("{warnings}\n");
     }
-    survey.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    survey.errors.iter().for_each(|error| eprintln!("error: {error}"));
+    preflight.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    preflight.errors.iter().for_each(|error| eprintln!("error: {error}"));
     let mut summary = format!("{}\n{}: ", lanes(&topology), if ok { "ok" } else { "failed" });
     write!(
         summary,
@@ -67,18 +68,18 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         counted(warning_count, "warning")
     )?;
     if args.kafka.brokers.is_some() {
-        write!(summary, ", {} in the cluster", counted(survey.errors.len(), "error"))?;
+        write!(summary, ", {} in the cluster", counted(preflight.errors.len(), "error"))?;
     }
     print(format_args!("{summary}; rules {}\n", topology.hash))?;
     Ok(Verdict::fine_if(ok))
 }
 
-fn survey(kafka: &KafkaOptions, topology: &Topology) -> anyhow::Result<Survey> {
+fn preflight(kafka: &KafkaOptions, topology: &Topology) -> anyhow::Result<Preflight> {
     let connection = kafka.connection()?;
     let cluster = Cluster::reach(&connection, &topology.input.group)?;
-    let mut survey = Survey::of(&cluster, topology, None)?;
-    survey.try_group_and_transactions(&cluster, &connection, topology);
-    Ok(survey)
+    let mut preflight = Preflight::run(&cluster, topology, None)?;
+    preflight.try_group_and_transactions(&cluster, &connection, topology);
+    Ok(preflight)
 }
 
 fn lanes(topology: &Topology) -> Table {

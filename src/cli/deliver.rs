@@ -8,8 +8,9 @@ use anyhow::{bail, ensure};
 use tracing::info;
 
 use super::options::{KafkaOptions, LogOptions, TopologyOption, address};
+use super::startup::Startup;
 use crate::deliver::{Delivery, Destination, Webhook};
-use crate::kafka::{Cluster, Publisher, Right};
+use crate::kafka::{Publisher, Right};
 use crate::metrics::{DeliverMetrics, Registry};
 use crate::service::Service;
 use crate::topology::{Lane, Topology};
@@ -42,6 +43,8 @@ pub struct Args {
     #[command(flatten)]
     kafka: KafkaOptions,
     #[command(flatten)]
+    startup: Startup,
+    #[command(flatten)]
     logging: LogOptions,
 }
 
@@ -52,13 +55,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let connection = args.kafka.connection()?;
     let group = args.group.clone().unwrap_or_else(|| format!("{}-deliver", topology.input.group));
     let (service, registry) = (Service::start()?, Registry::new(&topology));
-    let metrics = DeliverMetrics::new(&registry);
+    let metrics = DeliverMetrics::new(&registry, &group);
     if let Some(address) = args.metrics_addr {
         info!("metrics are on http://{}/metrics", service.serve_metrics(address, registry)?);
     }
 
-    let cluster = Cluster::reach(&connection, &group)?;
-    cluster.topics(&lanes.iter().map(|&(_, topic)| topic).collect::<Vec<_>>())?;
+    let topics: Vec<_> = lanes.iter().map(|&(_, topic)| topic).collect();
+    let prepared = args.startup.prepare(&connection, &group, &service.status, |cluster| cluster.topics(&topics))?;
+    let Some((cluster, _)) = prepared else { return Ok(()) };
     let names = lanes.iter().map(|(lane, _)| lane.name.as_str()).collect::<Vec<_>>().join(", ");
     let destination = if let Some(url) = &args.to {
         let dead_letters = || {

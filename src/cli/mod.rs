@@ -8,6 +8,7 @@ mod demo;
 mod explain;
 mod options;
 mod run;
+mod startup;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -8,10 +8,11 @@ use clap::builder::BoolishValueParser;
 use tracing::info;
 
 use super::options::{KafkaOptions, LogOptions, TopologyOption, address, size};
+use super::startup::Startup;
 use crate::ingest::{self, Ingest};
-use crate::kafka::{Cluster, Publisher, Right};
+use crate::kafka::{Publisher, Right};
 use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
-use crate::router::{Creation, Reloads, Router, RulesFile, Survey};
+use crate::router::{Creation, Preflight, Reloads, Router, RulesFile};
 use crate::service::{Service, listen};
 use crate::topology::{Topology, is_name_character};
 
@@ -31,17 +32,22 @@ pub struct Args {
     /// The memory for records that are being routed; the rest of the process, and ingest, come on top
     #[arg(long, env = "LOGTRIAGE_MEMORY", value_name = "SIZE", default_value = DEFAULT_MEMORY, value_parser = size::<{ 16 << 10 }, 4096>)]
     memory: usize,
+    /// The most that one zstd batch of the input may inflate to, on top of --memory; past it, its partition pauses
+    #[arg(long, env = "LOGTRIAGE_MAX_INFLATED", value_name = "SIZE", default_value = "1536MiB", value_parser = size::<{ 32 << 10 }, 2047>)]
+    max_inflated: usize,
     /// Make the topics that do not exist
     #[arg(long, env = "LOGTRIAGE_CREATE_TOPICS", value_parser = BoolishValueParser::new())]
     create_topics: bool,
     /// Partitions of the topics that are made [default: 6 for an input; for a lane, as many as the input has]
     #[arg(long, env = "LOGTRIAGE_PARTITIONS", value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..=100_000))]
     partitions: Option<i32>,
-    /// Replication factor of the topics that are made [default: the broker's]
+    /// Replication factor of the topics that are made [default: 3 on three brokers or more, or else the broker's]
     #[arg(long, env = "LOGTRIAGE_REPLICATION", value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..=100))]
     replication: Option<i32>,
     #[command(flatten)]
     kafka: KafkaOptions,
+    #[command(flatten)]
+    startup: Startup,
     #[command(flatten)]
     ingest: IngestOptions,
     #[command(flatten)]
@@ -101,10 +107,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let host = gethostname::gethostname().to_string_lossy().replace(|character| !is_name_character(character), "-");
     let instance = args.instance.clone().unwrap_or_else(|| format!("{host}-{}", metrics_addr.port()));
 
-    let cluster = Cluster::reach(&connection, &topology.input.group)?;
     let creation =
         args.create_topics.then_some(Creation { partitions: args.partitions, replication: args.replication });
-    let topics = Survey::of(&cluster, &topology, creation)?.into_topics()?;
+    let prepared = args.startup.prepare(&connection, &topology.input.group, &service.status, |cluster| {
+        Preflight::run(cluster, &topology, creation)?.into_topics(cluster, topology.input.start)
+    })?;
+    let Some((cluster, topics)) = prepared else { return Ok(()) };
     info!("logtriage {} is `{instance}`, with metrics on http://{metrics_addr}/metrics", env!("CARGO_PKG_VERSION"));
     announce(&topology);
     if let Some((listener, settings)) = ingest {
@@ -121,8 +129,18 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         )?;
     }
     let status = Arc::clone(&service.status);
-    Router { connection, topology, topics, instance, memory_bytes: args.memory, metrics, status, reloads }
-        .run(cluster)?;
+    Router {
+        connection,
+        topology,
+        topics,
+        instance,
+        memory_bytes: args.memory,
+        max_inflated_bytes: args.max_inflated,
+        metrics,
+        status,
+        reloads,
+    }
+    .run(cluster)?;
     service.finish();
     info!("stopped");
     Ok(())

@@ -8,17 +8,17 @@ use super::flight::Flight;
 use super::progress::{Novelty, Progress};
 use super::round::Round;
 use super::schedule::{LaneState, LaneView, Pick};
-use crate::kafka::{Event, Member, Partition, Resume};
+use crate::kafka::{Committed, GroupConsumer, Health, Interruption, Member, Partition, Resume};
 use crate::metrics::LaneMetrics;
 
 /// How long a lane that has not yet joined its group, or fetched what its partitions hold, keeps lower lanes waiting.
-const JOIN_PATIENCE: Duration = Duration::from_secs(15);
-const FETCH_PATIENCE: Duration = Duration::from_secs(1);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(15);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(1);
 const RECORDS_PER_TAKE: usize = 128;
 
 struct OwnedPartition {
     progress: Progress,
-    saved: Option<(i64, String)>,
+    saved: Option<Committed>,
 }
 
 pub struct Lane {
@@ -30,7 +30,7 @@ pub struct Lane {
     metrics: LaneMetrics,
     partitions: BTreeMap<i32, OwnedPartition>,
     /// A rebalance that waits for the delivery under way.
-    event: Option<Event>,
+    event: Option<Interruption>,
     event_came_at: Instant,
     /// Asking for offsets blocks every lane, so a failure is not repeated at once.
     may_ask_at: Instant,
@@ -51,7 +51,7 @@ impl Lane {
             event: None,
             event_came_at: Instant::now(),
             may_ask_at: Instant::now(),
-            settling_until: Some(Instant::now() + JOIN_PATIENCE),
+            settling_until: Some(Instant::now() + JOIN_TIMEOUT),
             gathered_at: None,
             flight: Flight::new(batching.count),
             member,
@@ -62,23 +62,22 @@ impl Lane {
 
     /// Serves the group, and fills the round.
     pub fn serve(&mut self, now: Instant, now_ms: i64) -> anyhow::Result<()> {
-        if let Some(event) = self.member.poll()? {
-            (self.event, self.event_came_at) = (Some(event), now);
+        let interruption = self.member.poll(now)?;
+        // If retention has overtaken a partition, the round holds the last copy of its records.
+        let is_due = |cause: &Interruption| *cause != Interruption::Halted || self.round.waiting().is_empty();
+        if let Some(cause) = interruption.filter(is_due).filter(|_| self.event.is_none()) {
+            (self.event, self.event_came_at) = (Some(cause), now);
         }
         if self.event.is_some() {
             // A destination that hangs must not hold up the whole group. Its records may then be sent twice.
-            if now >= self.event_came_at + JOIN_PATIENCE {
+            if now >= self.event_came_at + JOIN_TIMEOUT {
                 self.flight.abandon();
             }
             return if self.flight.holds_records() { Ok(()) } else { self.rebalance(now) };
         }
-        // If retention has overtaken a partition, the round holds the last copy of its records.
-        if self.member.has_stopped() && self.round.waiting().is_empty() {
-            return self.rebalance(now);
-        }
         while self.round.room() > 0 && self.take_records(now_ms)? > 0 {}
-        if self.settling_until > Some(now + FETCH_PATIENCE) && self.member.is_in_group() {
-            self.settling_until = Some(now + FETCH_PATIENCE);
+        if self.settling_until > Some(now + FETCH_TIMEOUT) && self.member.is_in_group() {
+            self.settling_until = Some(now + FETCH_TIMEOUT);
         }
         if self.settling_until.is_some_and(|until| now >= until || self.round.room() == 0 || self.has_read_all()) {
             self.settling_until = None;
@@ -96,11 +95,11 @@ impl Lane {
 
     fn take_records(&mut self, now_ms: i64) -> anyhow::Result<usize> {
         self.member.take(self.round.room().min(RECORDS_PER_TAKE), |message| {
-            let (partition, offset) = (message.partition(), message.offset());
+            let (partition, offset) = (message.partition, message.offset);
             match self.partitions.get_mut(&partition).map(|owned| owned.progress.arrive(offset)) {
                 Some(Novelty::New) => {
                     let (value, timestamp_ms) =
-                        (message.value().unwrap_or_default(), message.timestamp_ms().unwrap_or(now_ms));
+                        (message.value.unwrap_or_default(), message.timestamp_ms.unwrap_or(now_ms));
                     self.round.add(partition, offset, value, timestamp_ms, now_ms);
                 }
                 Some(Novelty::Delivered) => self.round.skip(),
@@ -122,45 +121,25 @@ impl Lane {
         if now < self.may_ask_at {
             return Ok(());
         }
-        self.may_ask_at = now + JOIN_PATIENCE / 3;
+        self.may_ask_at = now + JOIN_TIMEOUT / 3;
         self.save_progress(true);
         self.round.clear();
         self.gathered_at = None;
-        let mut kept = Vec::new();
-        for (&index, owned) in &mut self.partitions {
-            let (offset, note) = owned.progress.checkpoint();
-            owned.progress = Progress::resume(offset, &note);
-            kept.push((Partition { topic: self.topic.clone(), index }, offset));
+        self.partitions.clear();
+        if let Some(resumes) = self.member.resume(now)? {
+            self.begin(&resumes);
+            (self.event, self.may_ask_at) = (None, now);
+            self.settling_until = Some(now + JOIN_TIMEOUT);
         }
-        match &self.event {
-            Some(Event::Revoked(partitions)) => {
-                self.partitions.retain(|&index, _| !partitions.iter().any(|revoked| revoked.index == index));
-                kept.retain(|(partition, _)| !partitions.contains(partition));
-                self.member.release(partitions)?;
-            }
-            Some(Event::Assigned(partitions)) => {
-                let Some(resumes) = self.member.resume_points(partitions, |_| None)? else { return Ok(()) };
-                self.member.accept(&resumes)?;
-                self.adopt(&resumes);
-            }
-            None => {
-                let partitions: Vec<_> = kept.into_iter().map(|(partition, _)| partition).collect();
-                let Some(resumes) = self.member.resume_points(&partitions, |_| None)? else { return Ok(()) };
-                self.adopt(&resumes);
-                kept = resumes.into_iter().map(|resume| (resume.partition, resume.offset)).collect();
-            }
-        }
-        (self.event, self.may_ask_at) = (None, now);
-        self.settling_until = Some(Instant::now() + JOIN_PATIENCE);
-        self.member.reposition(&kept)
+        Ok(())
     }
 
-    fn adopt(&mut self, resumes: &[Resume]) {
+    fn begin(&mut self, resumes: &[Resume]) {
         for resume in resumes {
             let lost = resume.report_loss("delivered");
             self.metrics.lost.inc_by(lost);
             // The note counts records from the committed offset, so it is void once some of them are gone.
-            let note = resume.committed.as_ref().filter(|_| lost == 0).map_or("", |(_, note)| note);
+            let note = resume.committed.as_ref().filter(|_| lost == 0).map_or("", |committed| &committed.metadata);
             let owned =
                 OwnedPartition { progress: Progress::resume(resume.offset, note), saved: resume.committed.clone() };
             self.partitions.insert(resume.partition.index, owned);
@@ -168,7 +147,7 @@ impl Lane {
     }
 
     pub fn view(&self, now: Instant, allowance: usize) -> LaneView<'_> {
-        let state = if self.event.is_some() && now >= self.event_came_at + JOIN_PATIENCE {
+        let state = if self.event.is_some() && now >= self.event_came_at + JOIN_TIMEOUT {
             LaneState::Idle
         } else if self.is_in_flight() || self.event.is_some() || self.settling_until.is_some() {
             LaneState::Busy
@@ -233,17 +212,18 @@ impl Lane {
         if self.member.assignment_lost() {
             return;
         }
-        if self.event.is_none() && !self.member.has_stopped() {
+        if self.event.is_none() {
             self.catch_up();
         }
         let (mut changed, all) = (Vec::new(), self.member.take_commit_failure() || wait);
         for (&index, owned) in &mut self.partitions {
-            let checkpoint = owned.progress.checkpoint();
+            let (offset, metadata) = owned.progress.checkpoint();
+            let checkpoint = Committed { offset, metadata };
             if owned.saved.replace(checkpoint.clone()).as_ref() != Some(&checkpoint) || all {
                 changed.push((Partition { topic: self.topic.clone(), index }, checkpoint));
             }
         }
-        self.member.commit(changed.iter().map(|(partition, (offset, note))| (partition, *offset, note.as_str())), wait);
+        self.member.commit(changed, wait);
     }
 
     fn end_of(&self, index: i32) -> Option<i64> {
@@ -269,11 +249,11 @@ impl Lane {
         self.flight.is_under_way()
     }
 
-    pub fn is_ready(&mut self) -> bool {
-        self.member.is_ready(&self.topic)
+    pub fn health(&mut self, now: Instant) -> Health {
+        self.member.health(now)
     }
 
-    pub fn is_failing(&self) -> bool {
-        self.flight.is_failing()
+    pub fn destination_trouble(&self) -> Option<String> {
+        self.flight.is_failing().then(|| format!("the destination does not take the lane `{}`", self.name))
     }
 }

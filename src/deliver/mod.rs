@@ -9,6 +9,7 @@ mod schedule;
 mod throttle;
 mod webhook;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,19 +18,20 @@ use chrono::Utc;
 pub use destination::Destination;
 pub use webhook::Webhook;
 
-use crate::kafka::{Connection, Member, Prefetch};
+use crate::kafka::{Connection, Member, Prefetch, Subscription};
 use crate::metrics::DeliverMetrics;
 use crate::record::{Reader, ReadingPlan};
-use crate::service::Status;
+use crate::service::{Part, Status};
 use crate::topology::{self, Topology};
 use destination::Outcome;
 use lane::Lane;
+use progress::Progress;
 use schedule::Scheduler;
 use throttle::Throttle;
 
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
-const CHORE_PERIOD: Duration = Duration::from_millis(500);
-const PREFETCH: Prefetch = Prefetch { queue_bytes: 4 << 20 };
+const TICK_PERIOD: Duration = Duration::from_millis(500);
+const PREFETCH: Prefetch = Prefetch::of(4 << 20);
 
 pub struct Delivery<'a> {
     pub connection: &'a Connection,
@@ -46,8 +48,15 @@ impl Delivery<'_> {
     /// Delivers on the calling thread until `status` says stop, or the reader of stdout goes away.
     pub fn run(self, destination: &Destination) -> anyhow::Result<()> {
         let join = |&(lane, topic): &(&topology::Lane, &str)| {
-            let member =
-                Member::join(self.connection, &format!("{}.{}", self.group, lane.name), None, &[topic], PREFETCH)?;
+            let subscription = Subscription {
+                group: format!("{}.{}", self.group, lane.name),
+                instance: None,
+                topics: vec![topic.to_owned()],
+                prefetch: PREFETCH,
+                starts: HashMap::new(),
+                metadata_version: Progress::VERSION,
+            };
+            let member = Member::join(self.connection, subscription)?;
             Ok(Lane::new(&lane.name, topic, member, destination.batching(lane.batch), self.metrics.lane(&lane.name)))
         };
         let mut dispatcher = Dispatcher {
@@ -55,9 +64,10 @@ impl Delivery<'_> {
             scheduler: Scheduler::new(self.topology.aging.clone()),
             throttle: Throttle::new(self.records_per_second, Instant::now()),
             time_reader: Reader::new(ReadingPlan::new(&self.topology.wanted_for_time())),
-            next_chores: Instant::now(),
+            tick_at: Instant::now(),
             destination,
             status: &self.status,
+            metrics: &self.metrics,
             failure: None,
         };
         while !self.status.is_stopping() || dispatcher.lanes.iter().any(Lane::is_in_flight) {
@@ -73,9 +83,10 @@ struct Dispatcher<'a> {
     scheduler: Scheduler,
     throttle: Throttle,
     time_reader: Reader,
-    next_chores: Instant,
+    tick_at: Instant,
     destination: &'a Destination,
     status: &'a Status,
+    metrics: &'a DeliverMetrics,
     failure: Option<anyhow::Error>,
 }
 
@@ -96,9 +107,9 @@ impl Dispatcher<'_> {
         for lane in &mut self.lanes {
             lane.serve(now, now_ms)?;
         }
-        if now >= self.next_chores {
-            self.next_chores = now + CHORE_PERIOD;
-            self.do_chores(now_ms);
+        if now >= self.tick_at {
+            self.tick_at = now + TICK_PERIOD;
+            self.tick(now, now_ms);
         }
         if !self.dispatch(now, now_ms) {
             let deadlines = self.lanes.iter().filter_map(Lane::deadline).chain([self.throttle.free_at()]);
@@ -121,13 +132,15 @@ impl Dispatcher<'_> {
         true
     }
 
-    fn do_chores(&mut self, now_ms: i64) {
+    fn tick(&mut self, now: Instant, now_ms: i64) {
         for lane in &mut self.lanes {
             lane.round.read_times(&mut self.time_reader);
             lane.save_progress(false);
             lane.publish_backlog(now_ms);
         }
-        self.status.set_ready(self.lanes.iter_mut().all(Lane::is_ready));
-        self.status.set_stalled(self.lanes.iter().any(Lane::is_failing));
+        let healths: Vec<_> = self.lanes.iter_mut().map(|lane| lane.health(now)).collect();
+        self.metrics.paused_partitions.set(healths.iter().map(|health| health.paused_partitions as i64).sum());
+        self.status.report(Part::Input, healths.into_iter().find_map(|health| health.trouble));
+        self.status.report(Part::Output, self.lanes.iter().find_map(Lane::destination_trouble));
     }
 }

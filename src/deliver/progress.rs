@@ -31,6 +31,8 @@ pub struct Progress {
 }
 
 impl Progress {
+    pub const VERSION: u32 = 1;
+
     /// A note that logtriage did not write says nothing.
     pub fn resume(offset: i64, note: &str) -> Self {
         let bytes = note

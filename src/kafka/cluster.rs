@@ -1,49 +1,34 @@
 //! Questions to the cluster about topics, rights and offsets, and the making of topics.
 
-use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow, bail};
 use futures_executor::block_on;
 use rdkafka::Offset;
-use rdkafka::admin::{self, AdminClient, AdminOptions, ConfigResource, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{self, AdminClient, AdminOptions, ResourceSpecifier, TopicReplication};
 use rdkafka::bindings::rd_kafka_AclOperation_t as Operation;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::context::Context;
-use super::fetch::CONSUMER_FIXED;
-use super::partition::{commit_list, list_at, list_of, offset_of};
-use super::{Connection, Partition, ffi};
+use super::connection::Connection;
+use super::context::{Context, KafkaClient};
+use super::fetcher::CONSUMER_FIXED;
+use super::ffi;
+use super::offsets::{Committed, commit_list, committed, watermarks};
+use super::partition::Partition;
+use super::topic::{NewTopic, TopicConfig, TopicInfo, TopicState};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-pub const NEW_TOPIC_PATIENCE: Duration = Duration::from_secs(3);
+pub const NEW_TOPIC_TIMEOUT: Duration = Duration::from_secs(3);
 const REACH_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug)]
-pub struct TopicInfo {
-    pub name: String,
-    pub partitions: i32,
-    /// `None` where the topic's configuration cannot be read.
-    pub max_message_bytes: Option<usize>,
-    pub compacted: bool,
-}
-
-#[derive(Clone, Debug)]
-pub enum TopicState {
-    Present(TopicInfo),
-    Missing,
-    /// The principal may not even describe it, so it may or may not exist.
-    Denied,
-}
-
-pub struct NewTopic<'a> {
-    pub name: &'a str,
-    pub partitions: i32,
-    /// `None` takes the broker's default.
-    pub replication: Option<i32>,
-    pub max_message_bytes: Option<usize>,
-}
+/// Kafka did not answer. Unlike a refusal, this may pass by itself.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
@@ -51,11 +36,22 @@ pub enum Right {
     Write,
 }
 
+/// The shape of a topic.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub partitions: i32,
+    /// Of the partition that has the fewest replicas.
+    pub replication: usize,
+}
+
 /// Holding one proves that a broker has answered.
 pub struct Cluster {
+    connection: Connection,
     /// It never joins `group`; it only reads the group's offsets.
     probe: BaseConsumer<Context>,
-    admin: AdminClient<Context>,
+    admin: OnceLock<AdminClient<Context>>,
+    /// librdkafka reports this once, among the events.
+    group_denied: AtomicBool,
 }
 
 impl Cluster {
@@ -67,75 +63,125 @@ impl Cluster {
         while probe.client().fetch_cluster_id(Duration::from_millis(100)).is_none() {
             ffi::serve_events(&probe).for_each(drop);
             let trouble = probe.context().inbox().last_trouble.clone();
-            let refused = matches!(trouble, Some((RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL, _)));
-            if refused || Instant::now() > deadline {
+            if matches!(trouble, Some((RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL, _))) {
                 bail!(unreachable_message(connection, trouble));
+            } else if Instant::now() > deadline {
+                bail!(Unavailable(unreachable_message(connection, trouble)));
             }
         }
-        Ok(Self { admin: connection.client(&[], &[])?, probe })
+        Ok(Self { connection: connection.clone(), probe, admin: OnceLock::new(), group_denied: false.into() })
+    }
+
+    /// Ends the admin client's threads and connections, for a cluster that is kept. They come back on demand.
+    pub fn without_admin(self) -> Self {
+        Self { admin: OnceLock::new(), ..self }
+    }
+
+    fn probe(&self) -> &BaseConsumer<Context> {
+        self.probe.renew_token();
+        &self.probe
+    }
+
+    fn admin(&self) -> anyhow::Result<&AdminClient<Context>> {
+        let admin = match self.admin.get() {
+            Some(admin) => admin,
+            None => self.connection.client(&[], &[]).map(|admin| self.admin.get_or_init(|| admin))?,
+        };
+        admin.renew_token();
+        Ok(admin)
+    }
+
+    /// Counts those that are up. `topic` is any name, which spares the broker a list of all.
+    pub fn brokers(&self, topic: &str) -> anyhow::Result<usize> {
+        Ok(self.probe().fetch_metadata(Some(topic), TIMEOUT).map_err(|error| self.explain(&error))?.brokers().len())
+    }
+
+    pub fn layout(&self, name: &str) -> anyhow::Result<TopicState<Layout>> {
+        self.serve_events();
+        let metadata = self.probe().fetch_metadata(Some(name), TIMEOUT).map_err(|error| self.explain(&error))?;
+        let topic = metadata.topics().first().context("the broker's answer is empty")?;
+        let replication = topic.partitions().iter().map(|partition| partition.replicas().len()).min();
+        Ok(match (topic.error().map(RDKafkaErrorCode::from), replication) {
+            (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => TopicState::Denied,
+            (_, None) => TopicState::Missing,
+            (_, Some(replication)) => {
+                TopicState::Present(Layout { partitions: topic.partitions().len() as i32, replication })
+            }
+        })
     }
 
     /// A topic that was made a moment ago takes a while to reach every broker, so a missing one is asked for again.
-    pub fn topic_states(&self, names: &[&str], patience: Duration) -> anyhow::Result<Vec<TopicState>> {
-        let deadline = Instant::now() + patience;
+    pub fn topic_states(&self, names: &[&str], timeout: Duration) -> anyhow::Result<Vec<TopicState>> {
+        let deadline = Instant::now() + timeout;
         let awaited = |name: &&str| loop {
-            match self.topic_state(name).map_err(|cause| anyhow!("cannot look up `{name}`: {cause}"))? {
+            match self.layout(name).with_context(|| format!("cannot look up `{name}`"))? {
                 TopicState::Missing if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(100)),
-                state => return Ok(state),
+                TopicState::Missing => return Ok(TopicState::Missing),
+                TopicState::Denied => return Ok(TopicState::Denied),
+                TopicState::Present(Layout { partitions, replication }) => {
+                    let config = self.config(name).with_context(|| format!("cannot read the settings of `{name}`"))?;
+                    return Ok(TopicState::Present(TopicInfo {
+                        name: (*name).to_owned(),
+                        partitions,
+                        replication,
+                        config,
+                    }));
+                }
             }
         };
         names.iter().map(awaited).collect()
     }
 
-    fn topic_state(&self, name: &str) -> anyhow::Result<TopicState> {
-        let metadata = self.probe.fetch_metadata(Some(name), TIMEOUT).map_err(|error| self.explain(&error))?;
-        let topic = metadata.topics().first().context("the broker's answer is empty")?;
-        if topic.error().map(RDKafkaErrorCode::from) == Some(RDKafkaErrorCode::TopicAuthorizationFailed) {
-            return Ok(TopicState::Denied);
-        }
-        if topic.partitions().is_empty() {
-            return Ok(TopicState::Missing);
-        }
-        let config = self.config(name);
-        let setting = |setting| config.as_ref()?.get(setting)?.value.as_deref();
-        Ok(TopicState::Present(TopicInfo {
-            name: name.to_owned(),
-            partitions: topic.partitions().len() as i32,
-            max_message_bytes: setting("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
-            compacted: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
-        }))
-    }
-
     /// Topics that must exist.
     pub fn topics(&self, names: &[&str]) -> anyhow::Result<Vec<TopicInfo>> {
-        self.awaited_topics(names, NEW_TOPIC_PATIENCE)
+        self.awaited_topics(names, NEW_TOPIC_TIMEOUT)
     }
 
-    fn awaited_topics(&self, names: &[&str], patience: Duration) -> anyhow::Result<Vec<TopicInfo>> {
+    fn awaited_topics(&self, names: &[&str], timeout: Duration) -> anyhow::Result<Vec<TopicInfo>> {
         let present = |(state, name)| match state {
             TopicState::Present(info) => Ok(info),
             TopicState::Missing => bail!("the topic `{name}` does not exist; `logtriage run --create-topics` makes it"),
             TopicState::Denied => bail!("the topic `{name}` may not be described; grant this principal Read on it"),
         };
-        self.topic_states(names, patience)?.into_iter().zip(names).map(present).collect()
+        self.topic_states(names, timeout)?.into_iter().zip(names).map(present).collect()
     }
 
-    fn config(&self, name: &str) -> Option<ConfigResource> {
+    /// The outer error is Kafka's silence, and the inner one its refusal.
+    fn config(&self, name: &str) -> anyhow::Result<Result<TopicConfig, String>> {
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
-        block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(name)], &options)).ok()?.pop()?.ok()
+        let described = block_on(self.admin()?.describe_configs([&ResourceSpecifier::Topic(name)], &options));
+        let resource = match described {
+            Ok(mut resources) => resources.pop().and_then(Result::ok),
+            Err(error) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::UnsupportedFeature) => None,
+            Err(error) => return Err(self.explain(&error)),
+        };
+        let setting = |setting| resource.as_ref()?.get(setting)?.value.as_deref();
+        let number = |name| setting(name)?.parse().ok();
+        // The crate drops a resource's error, so the rights have to tell why an answer is empty.
+        Ok(match number("max.message.bytes") {
+            Some(max_message_bytes) => Ok(TopicConfig {
+                max_message_bytes,
+                min_insync_replicas: number("min.insync.replicas").unwrap_or(1),
+                compacted: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+            }),
+            None if self.lacks(name, Operation::RD_KAFKA_ACL_OPERATION_DESCRIBE_CONFIGS) => {
+                Err("grant this principal DescribeConfigs on it".to_owned())
+            }
+            None => Err("the cluster does not give them".to_owned()),
+        })
     }
 
     /// Makes the topic, unless another replica has just done so, and waits until it can be seen.
     pub fn create(&self, topic: &NewTopic<'_>) -> anyhow::Result<TopicInfo> {
-        let limit = topic.max_message_bytes.map(|bytes| bytes.to_string());
+        let settings =
+            [("max.message.bytes", topic.max_message_bytes), ("min.insync.replicas", topic.min_insync_replicas)];
+        let settings: Vec<_> = settings.iter().filter_map(|&(name, value)| Some((name, value?.to_string()))).collect();
         let replication = TopicReplication::Fixed(topic.replication.unwrap_or(-1));
-        let mut request =
-            admin::NewTopic::new(topic.name, topic.partitions, replication).set("cleanup.policy", "delete");
-        if let Some(limit) = &limit {
-            request = request.set("max.message.bytes", limit);
-        }
+        let request = admin::NewTopic::new(topic.name, topic.partitions, replication).set("cleanup.policy", "delete");
+        let request = settings.iter().fold(request, |request, (name, value)| request.set(name, value));
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT));
-        let results = block_on(self.admin.create_topics([&request], &options)).map_err(|error| self.explain(&error))?;
+        let results =
+            block_on(self.admin()?.create_topics([&request], &options)).map_err(|error| self.explain(&error))?;
         if let Some(Err((name, code))) = results.first() {
             let remedy = match code {
                 RDKafkaErrorCode::TopicAlreadyExists => None,
@@ -150,11 +196,15 @@ impl Cluster {
 
     /// True only if the broker says so.
     pub fn lacks_right(&self, topic: &str, right: Right) -> bool {
-        let needed = match right {
-            Right::Read => Operation::RD_KAFKA_ACL_OPERATION_READ,
-            Right::Write => Operation::RD_KAFKA_ACL_OPERATION_WRITE,
-        };
-        ffi::authorized_operations(self.admin.inner(), topic, TIMEOUT).is_some_and(|granted| !granted.contains(&needed))
+        match right {
+            Right::Read => self.lacks(topic, Operation::RD_KAFKA_ACL_OPERATION_READ),
+            Right::Write => self.lacks(topic, Operation::RD_KAFKA_ACL_OPERATION_WRITE),
+        }
+    }
+
+    fn lacks(&self, topic: &str, needed: Operation) -> bool {
+        let granted = self.admin().ok().and_then(|admin| ffi::authorized_operations(admin.inner(), topic, TIMEOUT));
+        granted.is_some_and(|granted| !granted.contains(&needed))
     }
 
     /// Commits to a partition that cannot exist. That changes nothing, and the broker checks the group first.
@@ -164,46 +214,50 @@ impl Cluster {
         match committed(&self.probe, std::slice::from_ref(&nowhere), Duration::from_secs(3)) {
             Ok(_) => self
                 .probe
-                .commit(&commit_list([(&nowhere, 0, "")]), CommitMode::Sync)
+                .commit(&commit_list(&[(nowhere, Committed::default())]), CommitMode::Sync)
                 .is_err_and(|error| self.is_group_denied(&error)),
             Err(error) => self.is_group_denied(&error),
         }
     }
 
-    fn is_group_denied(&self, error: &KafkaError) -> bool {
-        let mut errors = ffi::serve_events(&self.probe).chain([error.clone()]);
-        errors.any(|error| error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed))
+    fn serve_events(&self) {
+        ffi::serve_events(&self.probe).filter(denies_the_group).for_each(|_| self.group_denied.store(true, Relaxed));
     }
 
-    /// The group's offsets with their notes. It waits for offsets that are part of an open transaction.
-    pub fn committed(
-        &self,
-        partitions: &[Partition],
-        patience: Duration,
-    ) -> anyhow::Result<Vec<Option<(i64, String)>>> {
-        committed(&self.probe, partitions, patience)
-            .map_err(|error| anyhow!("cannot read the group's offsets: {}", self.explain(&error)))
+    fn is_group_denied(&self, error: &KafkaError) -> bool {
+        self.serve_events();
+        denies_the_group(error) || self.group_denied.load(Relaxed)
+    }
+
+    /// The group's offsets. It waits for offsets that are part of an open transaction.
+    pub fn committed(&self, partitions: &[Partition], timeout: Duration) -> anyhow::Result<Vec<Option<Committed>>> {
+        committed(self.probe(), partitions, timeout)
+            .map_err(|error| self.explain(&error))
+            .context("cannot read the group's offsets")
     }
 
     pub fn earliest(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
-        ffi::renew_token(self.probe.client());
-        edge(&self.probe, partitions, Offset::Beginning, TIMEOUT).map_err(|error| self.explain(&error))
+        watermarks(self.probe(), partitions, Offset::Beginning, TIMEOUT).map_err(|error| self.explain(&error))
     }
 
     /// Where a `read_committed` reader would stop now.
     pub fn committed_ends(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
-        edge(&self.probe, partitions, Offset::End, TIMEOUT).map_err(|error| self.explain(&error))
+        watermarks(self.probe(), partitions, Offset::End, TIMEOUT).map_err(|error| self.explain(&error))
     }
 
     fn explain(&self, error: &KafkaError) -> anyhow::Error {
         if self.is_group_denied(error) {
             return anyhow!("access is denied; grant this principal Read on the group");
         }
-        match &self.probe.context().inbox().last_trouble {
-            Some((_, trouble)) => anyhow!("{error}, after this: {trouble}; check the brokers' advertised.listeners"),
-            None => anyhow!("{error}"),
-        }
+        anyhow!(Unavailable(match &self.probe.context().inbox().last_trouble {
+            Some((_, trouble)) => format!("{error}, after this: {trouble}; check the brokers' advertised.listeners"),
+            None => error.to_string(),
+        }))
     }
+}
+
+fn denies_the_group(error: &KafkaError) -> bool {
+    error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed)
 }
 
 fn unreachable_message(connection: &Connection, trouble: Option<(RDKafkaErrorCode, String)>) -> String {
@@ -214,45 +268,4 @@ fn unreachable_message(connection: &Connection, trouble: Option<(RDKafkaErrorCod
     };
     let cause = trouble.map_or_else(|| "no broker answered".to_owned(), |(_, reason)| reason);
     format!("cannot reach Kafka at {}: {cause}; {remedy}", connection.brokers())
-}
-
-pub fn committed(
-    consumer: &BaseConsumer<Context>,
-    partitions: &[Partition],
-    timeout: Duration,
-) -> KafkaResult<Vec<Option<(i64, String)>>> {
-    if partitions.is_empty() {
-        return Ok(Vec::new());
-    }
-    let list = consumer.committed_offsets(list_of(partitions), timeout)?;
-    in_order(partitions, &list, |element| offset_of(element).map(|offset| (offset, element.metadata().to_owned())))
-}
-
-/// The first or last offset of each partition.
-pub fn edge(
-    consumer: &BaseConsumer<Context>,
-    partitions: &[Partition],
-    edge: Offset,
-    timeout: Duration,
-) -> KafkaResult<Vec<i64>> {
-    if partitions.is_empty() {
-        return Ok(Vec::new());
-    }
-    let list = consumer.offsets_for_times(list_at(partitions.iter().map(|partition| (partition, edge))), timeout)?;
-    let unanswered = KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable);
-    in_order(partitions, &list, offset_of)?.into_iter().collect::<Option<_>>().ok_or(unanswered)
-}
-
-/// librdkafka sorts the lists that it is given, and reports each partition's error in its element.
-fn in_order<T>(
-    partitions: &[Partition],
-    list: &rdkafka::TopicPartitionList,
-    read: impl Fn(&rdkafka::topic_partition_list::TopicPartitionListElem<'_>) -> Option<T>,
-) -> KafkaResult<Vec<Option<T>>> {
-    let mut answers = HashMap::new();
-    for element in list.elements() {
-        element.error()?;
-        answers.insert(Partition::of(&element), read(&element));
-    }
-    Ok(partitions.iter().map(|partition| answers.remove(partition).flatten()).collect())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rdkafka::admin::AdminClient;
@@ -14,15 +15,26 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Message, TopicPartitionList};
 use tracing::{debug, info, warn};
 
+use super::ffi::{self, DeliveryReports, MaybeReceipt, Undelivered};
 use super::oidc::Tokens;
-use super::settings::Secrets;
-use super::{Event, Partition};
+use super::partition::Partition;
+use super::secrets::Secrets;
+
+/// The id of a topic that the client has not heard of yet.
+const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+
+pub enum Rebalance {
+    Assign(Vec<Partition>),
+    Revoke(Vec<Partition>),
+}
 
 pub struct Context {
     pub secrets: Secrets,
-    pub tokens: Option<Arc<Tokens>>,
+    tokens: Option<Arc<Tokens>>,
     /// Tells which token the client has.
-    pub token_expires_ms: AtomicI64,
+    token_expires_ms: AtomicI64,
+    /// Whether the operator has asked for debug lines.
+    shows_debug: bool,
     inbox: Mutex<Inbox>,
 }
 
@@ -34,18 +46,20 @@ pub struct Inbox {
     pub last_trouble: Option<(RDKafkaErrorCode, String)>,
     pub connection_broke: bool,
     pub all_brokers_down: bool,
-    /// The first record that was not delivered: the cause and the topic.
-    pub undelivered: Option<(RDKafkaErrorCode, String)>,
+    /// The first record that was not delivered.
+    pub undelivered: Option<Undelivered>,
+    /// Topics whose id has changed.
+    pub recreated_topics: Vec<String>,
     pub commit_failed: bool,
     /// librdkafka waits until the owner has answered each.
-    pub rebalances: VecDeque<Event>,
+    pub rebalances: VecDeque<Rebalance>,
     /// While set, rebalances are answered at once by giving everything up.
     pub closing: bool,
 }
 
 impl Context {
-    pub fn new(secrets: Secrets, tokens: Option<Arc<Tokens>>) -> Self {
-        Self { secrets, tokens, token_expires_ms: AtomicI64::new(0), inbox: Mutex::default() }
+    pub fn new(secrets: Secrets, tokens: Option<Arc<Tokens>>, shows_debug: bool) -> Self {
+        Self { secrets, tokens, token_expires_ms: AtomicI64::new(0), shows_debug, inbox: Mutex::default() }
     }
 
     pub fn commit_failed(&self, error: &KafkaError) {
@@ -61,6 +75,17 @@ impl Context {
 /// Any of the crate's client types.
 pub trait KafkaClient: FromClientConfigAndContext<Context> {
     fn core(&self) -> &Client<Context>;
+
+    /// Does nothing unless there is a newer OAUTHBEARER token than the client has. Call it every few seconds at least.
+    #[inline]
+    fn renew_token(&self) {
+        let context = self.core().context();
+        if let Some(token) = context.tokens.as_ref().map(|tokens| tokens.current())
+            && context.token_expires_ms.swap(token.expires_ms, Relaxed) != token.expires_ms
+        {
+            ffi::set_token(self.core(), &token);
+        }
+    }
 }
 
 impl KafkaClient for BaseConsumer<Context> {
@@ -89,11 +114,18 @@ impl KafkaClient for AdminClient<Context> {
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        let message = self.secrets.hide_in(message);
         let mut inbox = self.inbox();
-        inbox.connection_broke |= matches!(facility, "FAIL" | "REQTMOUT") && !matches!(level, RDKafkaLogLevel::Debug);
+        if matches!(level, RDKafkaLogLevel::Debug) {
+            inbox.recreated_topics.extend(recreated_topic(message).map(str::to_owned));
+            if !self.shows_debug {
+                return;
+            }
+        } else {
+            // An address that refuses connections, as `localhost` over IPv6 often does, was sent no request.
+            inbox.connection_broke |= matches!(facility, "FAIL" | "REQTMOUT") && !message.contains("in state CONNECT");
+        }
+        let message = self.secrets.hide_in(message);
         match level {
-            // Debug lines come only when the operator asks for them.
             RDKafkaLogLevel::Debug => info!(target: "librdkafka", facility, "{message}"),
             // One set of properties serves consumers and producers; the others are retries, or come as errors too.
             _ if inbox.quiet || matches!(facility, "CONFWARN" | "FAIL" | "FATAL" | "GETPID" | "TERMINATE") => {
@@ -119,17 +151,23 @@ impl ClientContext for Context {
     }
 }
 
+/// librdkafka notices a topic's new id, says so in a debug line, and goes on fetching at the old offsets.
+fn recreated_topic(line: &str) -> Option<&str> {
+    let (start, ids) = line.split_once(" changed id from ")?;
+    start.rsplit(' ').next().filter(|_| !ids.contains(NO_TOPIC_ID))
+}
+
 impl ConsumerContext for Context {
     fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
         let assigned = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         let partitions = list.elements().iter().map(Partition::of).collect();
-        let event = if assigned { Event::Assigned(partitions) } else { Event::Revoked(partitions) };
+        let rebalance = if assigned { Rebalance::Assign(partitions) } else { Rebalance::Revoke(partitions) };
         let mut inbox = self.inbox();
         if !inbox.closing {
-            return inbox.rebalances.push_back(event);
+            return inbox.rebalances.push_back(rebalance);
         }
         drop(inbox);
-        give_up(consumer, &event);
+        give_up(consumer, &rebalance);
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
@@ -140,15 +178,17 @@ impl ConsumerContext for Context {
 }
 
 /// Answers a rebalance without taking anything on.
-pub fn give_up(consumer: &BaseConsumer<Context>, event: &Event) {
-    let answered = match (consumer.rebalance_protocol(), event) {
-        (RebalanceProtocol::Cooperative, Event::Assigned(_)) => consumer.incremental_assign(&TopicPartitionList::new()),
+pub fn give_up(consumer: &BaseConsumer<Context>, rebalance: &Rebalance) {
+    let answered = match (consumer.rebalance_protocol(), rebalance) {
+        (RebalanceProtocol::Cooperative, Rebalance::Assign(_)) => {
+            consumer.incremental_assign(&TopicPartitionList::new())
+        }
         // The group may revoke partitions that were never taken on. Naming those fails, and the close then hangs.
-        (RebalanceProtocol::Cooperative, Event::Revoked(_)) => {
+        (RebalanceProtocol::Cooperative, Rebalance::Revoke(_)) => {
             consumer.assignment().and_then(|held| consumer.incremental_unassign(&held))
         }
-        (_, Event::Assigned(_)) => consumer.assign(&TopicPartitionList::new()),
-        (_, Event::Revoked(_)) => consumer.unassign(),
+        (_, Rebalance::Assign(_)) => consumer.assign(&TopicPartitionList::new()),
+        (_, Rebalance::Revoke(_)) => consumer.unassign(),
     };
     if let Err(error) = answered {
         debug!("a rebalance could not be answered while closing: {error}");
@@ -157,12 +197,18 @@ pub fn give_up(consumer: &BaseConsumer<Context>, event: &Event) {
 
 /// A transactional producer's records carry a null opaque, which is `None`.
 impl ProducerContext for Context {
-    type DeliveryOpaque = super::ffi::MaybeReceipt;
+    type DeliveryOpaque = MaybeReceipt;
 
     fn delivery(&self, result: &DeliveryResult<'_>, receipt: Self::DeliveryOpaque) {
         let Err((error, message)) = result else { return };
         let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
-        self.inbox().undelivered.get_or_insert_with(|| (code, message.topic().to_owned()));
+        self.inbox().undelivered.get_or_insert_with(|| Undelivered { code, topic: message.topic().to_owned() });
         receipt.0.iter().for_each(|receipt| receipt.fail(code));
+    }
+}
+
+impl DeliveryReports for Context {
+    fn take_undelivered(&self) -> Option<Undelivered> {
+        self.inbox().undelivered.take()
     }
 }

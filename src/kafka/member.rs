@@ -1,8 +1,7 @@
-//! A member of a consumer group. Rebalances reach its owner as events, to be answered outside any callback.
+//! A member of a consumer group. Rebalances reach its owner as interruptions, to be answered outside any callback.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
@@ -11,15 +10,20 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerGroupMetadat
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use tracing::{error, warn};
 
-use super::context::{Context, give_up};
-use super::fetch::{CONSUMER_FIXED, Prefetch, fetch_error, partition_of};
-use super::ffi::{Message, RecordQueue, member_epoch, renew_token, serve_events};
-use super::partition::{commit_list, list_at, list_of, offset_of};
-use super::{Connection, Partition, cluster};
+use super::connection::Connection;
+use super::context::{Context, Rebalance, give_up};
+use super::fetcher::{Fetcher, Halt, Polled, Prefetch};
+use super::ffi::{Fetched, member_epoch};
+use super::group::{GroupConsumer, GroupError, Health, Interruption, Resume};
+use super::offsets::{self, Commit, Committed, commit_list, ensure_known_version};
+use super::partition::{Partition, list_at, list_of};
+use super::pauses::Pauses;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(100);
+const PROBE_PERIOD: Duration = Duration::from_secs(1);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
-const LEAVE_CALM: Duration = Duration::from_millis(100);
+const LEAVE_POLL_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// KIP-848 groups take these from the broker, and refuse them.
 const CLASSIC_DEFAULTS: [(&str, &str); 3] = [
@@ -30,112 +34,81 @@ const CLASSIC_DEFAULTS: [(&str, &str); 3] = [
     ("partition.assignment.strategy", "roundrobin"),
 ];
 
-#[derive(Debug, thiserror::Error)]
-pub enum GroupError {
-    /// A newer member has taken this one's `group.instance.id`.
-    #[error("another member has taken this instance id")]
-    Replaced,
-    /// Under KIP-848, an earlier member with this `group.instance.id` has not timed out yet.
-    #[error("an earlier member still holds this instance id")]
-    InstanceInUse,
-    #[error(transparent)]
-    Other(#[from] anyhow::Error),
-}
-
 #[derive(Clone)]
-pub enum Event {
-    /// Answer with [`Member::accept`].
-    Assigned(Vec<Partition>),
-    /// Answer with [`Member::release`].
-    Revoked(Vec<Partition>),
-}
-
-/// Where reading a partition goes on.
-#[derive(Clone, Debug)]
-pub struct Resume {
-    pub partition: Partition,
-    pub offset: i64,
-    /// The group's offset and its note. Below `offset`, it means that retention has removed unread records.
-    pub committed: Option<(i64, String)>,
-}
-
-impl Resume {
-    /// Logs and returns how many offsets retention removed before they could be `handled`.
-    pub fn report_loss(&self, handled: &str) -> u64 {
-        let lost = self.committed.as_ref().map_or(0, |(committed, _)| self.offset.abs_diff(*committed));
-        if lost > 0 {
-            error!("retention removed {lost} offsets of {} before they were {handled}", self.partition);
-        }
-        lost
-    }
+pub struct Subscription {
+    pub group: String,
+    /// With one, the member is static.
+    pub instance: Option<String>,
+    pub topics: Vec<String>,
+    pub prefetch: Prefetch,
+    /// Where a partition starts while the group has no offset for it, if not at its beginning.
+    pub starts: HashMap<Partition, i64>,
+    /// The newest format of offset metadata that the owner can read.
+    pub metadata_version: u32,
 }
 
 pub struct Member {
-    queue: RecordQueue,
-    consumer: Arc<BaseConsumer<Context>>,
-    group: String,
-    /// Partitions that have stopped on an offset out of range.
-    stopped: HashSet<Partition>,
-    /// A rebalance that its owner has been told of and has not answered.
-    unanswered: Option<Event>,
+    fetcher: Fetcher,
+    subscription: Subscription,
+    /// Each with the last offset that [`Self::commit`] was given, which the group may have refused.
+    owned: BTreeMap<Partition, Option<Committed>>,
+    pauses: Pauses,
+    resets: u64,
+    /// librdkafka waits until this has been answered.
+    rebalance: Option<Rebalance>,
     /// Whether the group follows KIP-848.
     broker_assigns: bool,
     assigned: bool,
-    next_probe: Instant,
+    /// Why the last [`GroupConsumer::resume`] failed.
+    waiting_for: Option<String>,
+    bootstrap_servers: String,
+    probe_at: Instant,
 }
 
 impl Member {
-    /// The calling thread is unparked when records or events arrive. With `instance`, the member is static.
-    pub fn join(
-        connection: &Connection,
-        group: &str,
-        instance: Option<&str>,
-        topics: &[&str],
-        prefetch: Prefetch,
-    ) -> anyhow::Result<Self> {
-        let prefetch = prefetch.properties();
-        let mut defaults: Vec<_> = prefetch.iter().map(|(name, value)| (*name, value.as_str())).collect();
+    /// The calling thread is unparked when records or events arrive.
+    pub fn join(connection: &Connection, subscription: Subscription) -> anyhow::Result<Self> {
         // This is how soon new partitions are noticed.
-        defaults.push(("topic.metadata.refresh.interval.ms", "10000"));
+        let mut defaults = vec![("topic.metadata.refresh.interval.ms", "10000")];
         let broker_assigns = connection.get("group.protocol").is_some_and(|name| name.eq_ignore_ascii_case("consumer"));
         if !broker_assigns {
             defaults.extend(CLASSIC_DEFAULTS);
         }
-        let mut fixed = vec![("group.id", group)];
-        fixed.extend(CONSUMER_FIXED.into_iter().chain(instance.map(|instance| ("group.instance.id", instance))));
-        let mut consumer: BaseConsumer<Context> = connection.client(&defaults, &fixed)?;
-        let waiter = thread::current();
-        consumer.set_nonempty_callback(move || waiter.unpark());
-        consumer.subscribe(topics)?;
-        let consumer = Arc::new(consumer);
+        // Only these debug lines tell of a topic that was made anew.
+        let debug = connection.get("debug").map_or("metadata".to_owned(), |given| format!("{given},metadata"));
+        let mut fixed = vec![("group.id", subscription.group.as_str()), ("debug", &debug)];
+        fixed.extend(subscription.instance.as_deref().map(|instance| ("group.instance.id", instance)));
+        let fetcher = Fetcher::new(connection, subscription.prefetch, &defaults, &fixed)?;
+        fetcher.consumer.subscribe(&subscription.topics.iter().map(String::as_str).collect::<Vec<_>>())?;
         Ok(Self {
-            queue: RecordQueue::new(Arc::clone(&consumer)),
-            consumer,
-            group: group.to_owned(),
-            stopped: HashSet::new(),
-            unanswered: None,
+            fetcher,
+            subscription,
+            owned: BTreeMap::new(),
+            pauses: Pauses::default(),
+            resets: 0,
+            rebalance: None,
             broker_assigns,
             assigned: false,
-            next_probe: Instant::now(),
+            waiting_for: None,
+            bootstrap_servers: connection.brokers().to_owned(),
+            probe_at: Instant::now(),
         })
     }
 
-    /// Must be called often. Gives nothing more until the last event has been answered.
-    pub fn poll(&mut self) -> Result<Option<Event>, GroupError> {
-        serve_events(&self.consumer).try_for_each(|error| self.judge(&error))?;
-        if self.unanswered.is_some() {
-            return Ok(None);
-        }
-        self.unanswered = self.consumer.context().inbox().rebalances.pop_front();
-        Ok(self.unanswered.clone())
+    fn consumer(&self) -> &BaseConsumer<Context> {
+        &self.fetcher.consumer
+    }
+
+    fn serve_events(&mut self) -> Result<(), GroupError> {
+        self.fetcher.serve_events().iter().try_for_each(|error| self.ensure_recoverable(error))
     }
 
     /// Passes over what librdkafka recovers from by itself; the context has logged that.
-    fn judge(&self, error: &KafkaError) -> Result<(), GroupError> {
-        let (code, reason) = match self.consumer.client().fatal_error() {
+    fn ensure_recoverable(&self, error: &KafkaError) -> Result<(), GroupError> {
+        let (code, reason) = match self.consumer().client().fatal_error() {
             Some((Code::FencedInstanceId, _)) => return Err(GroupError::Replaced),
             Some((Code::UnreleasedInstanceId, _)) => return Err(GroupError::InstanceInUse),
-            Some((_, reason)) => (Code::Fatal, self.consumer.context().secrets.hide_in(&reason)),
+            Some((_, reason)) => (Code::Fatal, self.consumer().context().secrets.hide_in(&reason)),
             None => (error.rdkafka_error_code().unwrap_or(Code::Unknown), error.to_string()),
         };
         let remedy = match code {
@@ -150,179 +123,187 @@ impl Member {
             }
             _ => return Ok(()),
         };
-        Err(anyhow!("cannot consume in the group `{}`: {reason}; {remedy}", self.group).into())
+        Err(anyhow!("cannot consume in the group `{}`: {reason}; {remedy}", self.subscription.group).into())
     }
 
-    /// Hands up to `most` waiting records to `handle`, and tells how many messages there were.
-    #[inline]
-    pub fn take(&mut self, most: usize, mut handle: impl FnMut(&Message)) -> anyhow::Result<usize> {
-        let messages = self.queue.take(most);
-        for message in messages.iter() {
-            match message.error() {
-                None => handle(message),
-                Some(Code::AutoOffsetReset) => drop(self.stopped.insert(partition_of(message))),
-                Some(code) => fetch_error(code, message)?,
+    /// Moves the group's offsets back where they stand for records that are gone, and others have taken their place.
+    /// This comes before a revoke is answered, since the next owner would not know.
+    fn reset_replaced_partitions(&mut self) -> Result<KafkaResult<()>, GroupError> {
+        let refresh = |topic: &String| self.consumer().fetch_metadata(Some(topic), REQUEST_TIMEOUT).map(drop);
+        let refreshed = self.subscription.topics.iter().try_for_each(refresh);
+        self.serve_events()?;
+        let mut resets = Vec::new();
+        for (partition, halt) in self.fetcher.halts() {
+            match *halt {
+                Halt::Recreated => resets.push((partition.clone(), 0, "its topic was made anew")),
+                Halt::Truncated { end } => resets.push((partition.clone(), end, "Kafka has lost the end of its log")),
+                Halt::OutOfRange | Halt::Unreadable { .. } => {}
             }
         }
-        Ok(messages.len())
-    }
-
-    /// Whether a partition needs [`Self::resume_points`] and [`Self::reposition`] before it gives records again.
-    pub fn has_stopped(&self) -> bool {
-        !self.stopped.is_empty()
-    }
-
-    /// The group's offsets, or else `start`, or else the earliest. `None` means: ask again.
-    pub fn resume_points(
-        &self,
-        partitions: &[Partition],
-        start: impl Fn(&Partition) -> Option<i64>,
-    ) -> anyhow::Result<Option<Vec<Resume>>> {
-        renew_token(self.consumer.client());
-        let ask = || {
-            let committed = cluster::committed(&self.consumer, partitions, REQUEST_TIMEOUT)?;
-            let doubtful = |(partition, committed): &(&Partition, &Option<_>)| {
-                committed.is_none() || self.stopped.contains(partition)
-            };
-            let doubtful: Vec<_> =
-                partitions.iter().zip(&committed).filter(doubtful).map(|(partition, _)| partition.clone()).collect();
-            let edge = |edge| cluster::edge(&self.consumer, &doubtful, edge, REQUEST_TIMEOUT);
-            let ranges = edge(Offset::Beginning)?.into_iter().zip(edge(Offset::End)?);
-            KafkaResult::Ok((
-                committed,
-                doubtful.iter().cloned().zip(ranges).collect::<std::collections::HashMap<_, _>>(),
-            ))
-        };
-        let (committed, ranges) = match ask() {
-            Ok(answers) => answers,
-            Err(error) => {
-                self.judge(&error)?;
-                let remedy = "if this lasts, run kafka-transactions.sh find-hanging";
-                warn!("waiting for the offsets of the group `{}`: {error}; {remedy}", self.group);
-                thread::sleep(Duration::from_millis(100));
-                return Ok(None);
+        let reset = |(partition, offset, cause): (Partition, i64, &str)| {
+            let group_offset = offsets::committed(self.consumer(), std::slice::from_ref(&partition), REQUEST_TIMEOUT)?;
+            if group_offset.iter().flatten().any(|committed| committed.offset > offset) {
+                let commit = (partition.clone(), Committed { offset, metadata: String::new() });
+                self.consumer().commit(&commit_list(&[commit]), CommitMode::Sync)?;
             }
+            error!("{partition} is read again from offset {offset}: {cause}, with any records that were still unread");
+            self.resets += 1;
+            self.subscription.starts.remove(&partition);
+            self.owned.entry(partition.clone()).and_modify(|saved| *saved = None);
+            self.pauses.remove(&partition);
+            self.fetcher.mark_out_of_range(&partition);
+            Ok(())
         };
-        let resume = |(partition, committed): (&Partition, Option<(i64, String)>)| {
-            let (first, end) = ranges.get(partition).copied().unwrap_or((0, i64::MAX));
-            let wanted = committed.as_ref().map(|(offset, _)| *offset).or_else(|| start(partition)).unwrap_or(first);
-            anyhow::ensure!(
-                wanted <= end,
-                "the group `{}` is at offset {wanted} of {partition}, which ends at {end}, so the topic was made anew or \
-                 lost data; reset the group's offsets with kafka-consumer-groups.sh",
-                self.group
-            );
-            Ok(Resume { partition: partition.clone(), offset: wanted.max(first), committed })
-        };
-        partitions.iter().zip(committed).map(resume).collect::<anyhow::Result<_>>().map(Some)
+        Ok(refreshed.and_then(|()| resets.into_iter().try_for_each(reset)))
     }
 
-    pub fn accept(&mut self, resumes: &[Resume]) -> anyhow::Result<()> {
-        (self.unanswered, self.assigned) = (None, true);
-        self.assign(resumes.iter().map(|resume| (&resume.partition, resume.offset)))
-    }
-
-    pub fn release(&mut self, partitions: &[Partition]) -> anyhow::Result<()> {
-        self.assigned = self.is_cooperative() && !self.assignment_lost();
-        self.unanswered = None;
-        self.unassign(partitions)
-    }
-
-    /// Moves partitions, and drops what was fetched ahead for them. If any has stopped, pass every assigned one.
-    ///
-    /// Call it for kept partitions after a cooperative rebalance too: librdkafka pauses them meanwhile, and skips
-    /// the prefetch of one that had not given a record yet.
-    pub fn reposition(&mut self, positions: &[(Partition, i64)]) -> anyhow::Result<()> {
-        let at = || positions.iter().map(|(partition, offset)| (partition, *offset));
-        let seek = || {
-            let sought = self.consumer.seek_partitions(
-                list_at(at().map(|(partition, offset)| (partition, Offset::Offset(offset)))),
-                REQUEST_TIMEOUT,
-            )?;
-            sought.elements().iter().try_for_each(|element| element.error())
+    /// The group's offsets, or else the subscription's starts, or else the earliest.
+    fn resume_points(&mut self) -> KafkaResult<Vec<Resume>> {
+        let partitions: Vec<_> = self.owned.keys().cloned().collect();
+        let committed = offsets::committed(self.consumer(), &partitions, REQUEST_TIMEOUT)?;
+        let resume = |((partition, saved), committed): ((&Partition, &Option<Committed>), _)| {
+            let (committed, start) = (saved.clone().or(committed), self.subscription.starts.get(partition));
+            let offset = committed.as_ref().map(|committed| committed.offset).or(start.copied()).unwrap_or(0);
+            Resume { partition: partition.clone(), offset, committed }
         };
-        // A stopped partition refuses a seek.
-        if positions.is_empty() || (self.stopped.is_empty() && seek().is_ok()) {
+        let mut resumes: Vec<_> = self.owned.iter().zip(committed).map(resume).collect();
+
+        let is_doubtful = |resume: &&mut Resume| {
+            resume.committed.is_none() || self.fetcher.halts().contains(&(resume.partition.clone(), Halt::OutOfRange))
+        };
+        let doubtful: Vec<_> = resumes.iter_mut().filter(is_doubtful).collect();
+        let partitions: Vec<_> = doubtful.iter().map(|resume| resume.partition.clone()).collect();
+        let watermarks = |which| offsets::watermarks(self.consumer(), &partitions, which, REQUEST_TIMEOUT);
+        let ranges = watermarks(Offset::Beginning)?.into_iter().zip(watermarks(Offset::End)?);
+        for (Resume { partition, offset, .. }, (first, end)) in doubtful.into_iter().zip(ranges) {
+            *offset = first.max(*offset);
+            if *offset > end {
+                error!(
+                    "{partition} is paused: it ends at offset {end}, and the group `{}` is at {offset}, so Kafka has \
+                     lost data; stop the group, and reset its offset with kafka-consumer-groups.sh",
+                    self.subscription.group
+                );
+                self.pauses.add_for_good(partition, *offset);
+            }
+        }
+        Ok(resumes)
+    }
+
+    fn ensure_known_version(&self, Resume { partition, committed, .. }: &Resume) -> anyhow::Result<()> {
+        let metadata = committed.as_ref().map_or("", |committed| &committed.metadata);
+        ensure_known_version(partition, metadata, self.subscription.metadata_version)
+    }
+
+    fn start_reading(&mut self, resumes: &[Resume], added: Option<&[Partition]>, now: Instant) -> anyhow::Result<()> {
+        let is_added = |resume: &&Resume| added.is_some_and(|added| added.contains(&resume.partition));
+        let at = |resume: &Resume| (resume.partition.clone(), Offset::Offset(resume.offset));
+        let (new, kept): (Vec<_>, Vec<_>) = resumes.iter().partition(is_added);
+        for Resume { partition, offset, .. } in resumes {
+            self.fetcher.start(partition, *offset);
+            if self.pauses.holds(partition, *offset, now) {
+                self.fetcher.halt(partition, Halt::Unreadable { offset: *offset, reason: String::new() });
+            }
+        }
+        if added.is_some() {
+            self.assign(&new.into_iter().map(at).collect::<Vec<_>>())?;
+        }
+        // Kept partitions are moved even if their offset stands. librdkafka pauses them during a cooperative
+        // rebalance, and skips the prefetch of one that had not given a record yet.
+        let kept: Vec<_> = kept.into_iter().map(at).collect();
+        if kept.is_empty() || self.seek(&kept).is_ok() {
             return Ok(());
         }
+        // A partition that stopped on an offset out of range refuses a seek.
         if self.is_cooperative() {
-            self.unassign(&at().map(|(partition, _)| partition.clone()).collect::<Vec<_>>())?;
+            self.unassign(&kept.iter().map(|(partition, _)| partition.clone()).collect::<Vec<_>>())?;
         }
-        self.assign(at())
+        self.assign(&kept)
     }
 
-    fn assign<'a>(&mut self, positions: impl Iterator<Item = (&'a Partition, i64)>) -> anyhow::Result<()> {
-        let list = list_at(positions.map(|(partition, offset)| {
-            self.queue.adopt(partition);
-            self.stopped.remove(partition);
-            (partition, Offset::Offset(offset))
-        }));
-        let assigned =
-            if self.is_cooperative() { self.consumer.incremental_assign(&list) } else { self.consumer.assign(&list) };
-        // A fetcher that was running is stopped first, which undoes its adoption. Any answer from librdkafka's main
+    fn seek(&self, positions: &[(Partition, Offset)]) -> KafkaResult<()> {
+        let sought = self.consumer().seek_partitions(list_at(positions.iter().cloned()), REQUEST_TIMEOUT)?;
+        sought.elements().iter().try_for_each(|element| element.error())
+    }
+
+    fn assign(&self, positions: &[(Partition, Offset)]) -> anyhow::Result<()> {
+        let forward = || positions.iter().for_each(|(partition, _)| self.fetcher.forward(partition));
+        let (consumer, list) = (self.consumer(), list_at(positions.iter().cloned()));
+        forward();
+        let assigned = if self.is_cooperative() { consumer.incremental_assign(&list) } else { consumer.assign(&list) };
+        // A fetcher that was running is stopped first, which undoes its forwarding. Any answer from librdkafka's main
         // thread shows that this has happened.
-        drop(self.consumer.assignment());
-        list.elements().iter().for_each(|element| self.queue.adopt(&Partition::of(element)));
+        drop(consumer.assignment());
+        forward();
         self.unless_fatal(assigned)
     }
 
-    fn unassign(&mut self, partitions: &[Partition]) -> anyhow::Result<()> {
-        self.stopped.retain(|stopped| !partitions.contains(stopped));
-        let unassigned = if self.is_cooperative() {
-            self.consumer.incremental_unassign(&list_of(partitions))
+    fn release(&mut self, partitions: &[Partition]) -> anyhow::Result<()> {
+        self.assigned = self.is_cooperative() && !self.assignment_lost();
+        for partition in partitions {
+            self.owned.remove(partition);
+            self.pauses.remove(partition);
+        }
+        self.unassign(partitions)?;
+        partitions.iter().for_each(|partition| self.fetcher.forget(partition));
+        Ok(())
+    }
+
+    fn unassign(&self, partitions: &[Partition]) -> anyhow::Result<()> {
+        let consumer = self.consumer();
+        self.unless_fatal(if self.is_cooperative() {
+            consumer.incremental_unassign(&list_of(partitions))
         } else {
-            self.consumer.unassign()
-        };
-        self.unless_fatal(unassigned)
+            consumer.unassign()
+        })
     }
 
     /// After a fatal error every call fails, and the next poll has the better message.
-    fn unless_fatal(&self, outcome: KafkaResult<()>) -> anyhow::Result<()> {
-        match outcome {
-            Err(error) if self.consumer.client().fatal_error().is_none() => {
+    fn unless_fatal(&self, result: KafkaResult<()>) -> anyhow::Result<()> {
+        match result {
+            Err(error) if self.consumer().client().fatal_error().is_none() => {
                 Err(anyhow!("cannot change the assignment: {error}"))
             }
             _ => Ok(()),
         }
     }
 
+    fn wait_for_offsets(&mut self, error: &KafkaError) -> Result<(), GroupError> {
+        self.ensure_recoverable(error)?;
+        let reason = format!("waiting for the offsets of the group `{}`: {error}", self.subscription.group);
+        let tool = format!("kafka-transactions.sh --bootstrap-server {}", self.bootstrap_servers);
+        warn!(
+            "{reason}; if the brokers are up and this lasts a minute, a transaction hangs: for each broker's ID run \
+             `{tool} find-hanging --max-transaction-timeout 1 --broker-id ID`, and for each row that it shows, with \
+             __consumer_offsets last, `{tool} abort --topic TOPIC --partition PARTITION --start-offset STARTOFFSET`"
+        );
+        self.waiting_for = Some(reason);
+        Ok(())
+    }
+
     fn is_cooperative(&self) -> bool {
-        matches!(self.consumer.rebalance_protocol(), RebalanceProtocol::Cooperative)
+        matches!(self.consumer().rebalance_protocol(), RebalanceProtocol::Cooperative)
     }
 
     pub fn assignment_lost(&self) -> bool {
-        self.consumer.assignment_lost()
-    }
-
-    /// What lets the broker refuse a commit from an earlier generation. `None` once the partitions are lost.
-    pub fn proof_of_ownership(&self) -> Option<ConsumerGroupMetadata> {
-        // In this order: metadata that is taken after a loss is blank.
-        self.consumer.group_metadata().filter(|_| !self.assignment_lost())
-    }
-
-    /// Unlike the last record's offset, these move past transaction markers and aborted records.
-    pub fn positions(&self) -> Vec<(Partition, i64)> {
-        let list = self.consumer.position().unwrap_or_default();
-        list.elements().iter().filter_map(|element| Some((Partition::of(element), offset_of(element)?))).collect()
-    }
-
-    pub fn known_end(&self, partition: &Partition) -> Option<i64> {
-        self.queue.known_end(partition)
+        self.consumer().assignment_lost()
     }
 
     /// A commit outside any transaction. A failure is logged.
-    pub fn commit<'a>(&self, offsets: impl IntoIterator<Item = (&'a Partition, i64, &'a str)>, wait: bool) {
-        let list = commit_list(offsets);
-        if list.count() > 0
-            && let Err(error) = self.consumer.commit(&list, if wait { CommitMode::Sync } else { CommitMode::Async })
+    pub fn commit(&mut self, commits: Vec<Commit>, wait: bool) {
+        let mode = if wait { CommitMode::Sync } else { CommitMode::Async };
+        if !commits.is_empty()
+            && let Err(error) = self.consumer().commit(&commit_list(&commits), mode)
         {
-            self.consumer.context().commit_failed(&error);
+            self.consumer().context().commit_failed(&error);
+        }
+        for (partition, committed) in commits {
+            self.owned.entry(partition).and_modify(|saved| *saved = Some(committed));
         }
     }
 
     /// Whether a commit has failed since this was last asked.
     pub fn take_commit_failure(&self) -> bool {
-        std::mem::take(&mut self.consumer.context().inbox().commit_failed)
+        std::mem::take(&mut self.consumer().context().inbox().commit_failed)
     }
 
     /// Whether the group has said which partitions are this member's.
@@ -332,38 +313,135 @@ impl Member {
 
     /// Under KIP-848 a member joins before it is assigned, and no event tells one that gets no partition.
     pub fn is_in_group(&self) -> bool {
-        self.assigned || (self.broker_assigns && self.unanswered.is_none() && member_epoch(&self.consumer) > 0)
+        self.assigned || (self.broker_assigns && self.rebalance.is_none() && member_epoch(self.consumer()) > 0)
     }
 
-    /// In the group, with a broker in reach.
-    pub fn is_ready(&mut self, topic: &str) -> bool {
-        let mut down = self.consumer.context().inbox().all_brokers_down;
-        // librdkafka says when the last broker goes, but not when one is back.
-        if down && Instant::now() > self.next_probe {
-            down = self.consumer.fetch_metadata(Some(topic), Duration::from_millis(100)).is_err();
-            self.consumer.context().inbox().all_brokers_down = down;
-            self.next_probe = Instant::now() + Duration::from_secs(1);
+    /// librdkafka says when the last broker goes, but not when one is back.
+    fn has_lost_kafka(&mut self, now: Instant) -> bool {
+        if self.consumer().context().inbox().all_brokers_down && now >= self.probe_at {
+            let probe = self.consumer().fetch_metadata(Some(&self.subscription.topics[0]), PROBE_TIMEOUT);
+            self.consumer().context().inbox().all_brokers_down = probe.is_err();
+            self.probe_at = now + PROBE_PERIOD;
         }
-        self.is_in_group() && !down
+        self.consumer().context().inbox().all_brokers_down
+    }
+}
+
+impl GroupConsumer for Member {
+    type GroupMetadata = Arc<ConsumerGroupMetadata>;
+
+    fn poll(&mut self, now: Instant) -> Result<Option<Interruption>, GroupError> {
+        self.serve_events()?;
+        if self.rebalance.is_none() {
+            self.rebalance = self.fetcher.consumer.context().inbox().rebalances.pop_front();
+        }
+        let mut halted = self.pauses.any_due(now);
+        for (partition, halt) in self.fetcher.halts() {
+            match halt {
+                Halt::Unreadable { offset, reason } if self.pauses.add(partition, *offset, now) => {
+                    error!("{partition} is paused at offset {offset}, and is tried again each minute: {reason}");
+                }
+                Halt::Unreadable { .. } => {}
+                Halt::OutOfRange | Halt::Truncated { .. } | Halt::Recreated => halted = true,
+            }
+        }
+        Ok(match self.rebalance {
+            Some(Rebalance::Assign(_)) => Some(Interruption::Assigned),
+            Some(Rebalance::Revoke(_)) if self.assignment_lost() => Some(Interruption::Lost),
+            Some(Rebalance::Revoke(_)) => Some(Interruption::Revoked),
+            None => halted.then_some(Interruption::Halted),
+        })
+    }
+
+    #[inline]
+    fn take(&mut self, most: usize, mut handle: impl FnMut(&Fetched<'_>)) -> anyhow::Result<usize> {
+        self.fetcher.take(most, |polled| {
+            if let Polled::Record(record) = polled {
+                handle(record);
+            }
+        })
+    }
+
+    fn resume(&mut self, now: Instant) -> Result<Option<Vec<Resume>>, GroupError> {
+        let is_assign = matches!(self.rebalance, Some(Rebalance::Assign(_)));
+        let has_partitions = is_assign || !(self.owned.is_empty() || self.assignment_lost());
+        let reset = if has_partitions { self.reset_replaced_partitions()? } else { Ok(()) };
+        let added = match self.rebalance.take() {
+            Some(Rebalance::Revoke(partitions)) => self.release(&partitions).map(|()| None)?,
+            Some(Rebalance::Assign(partitions)) => {
+                self.assigned = true;
+                self.owned.extend(partitions.iter().map(|partition| (partition.clone(), None)));
+                Some(partitions)
+            }
+            None => None,
+        };
+        let found = if self.owned.is_empty() { Ok(Vec::new()) } else { reset.and_then(|()| self.resume_points()) };
+        match found {
+            Ok(resumes) => {
+                self.waiting_for = None;
+                if let Err(unknown) = resumes.iter().try_for_each(|resume| self.ensure_known_version(resume)) {
+                    // Leaving the group answers it.
+                    self.rebalance = added.map(Rebalance::Assign);
+                    return Err(unknown.into());
+                }
+                self.start_reading(&resumes, added.as_deref(), now)?;
+                Ok(Some(resumes))
+            }
+            Err(error) => {
+                // The group waits for an answer, so new partitions are parked at their ends until they can be moved.
+                if let Some(added) = added {
+                    self.assign(&added.into_iter().map(|partition| (partition, Offset::End)).collect::<Vec<_>>())?;
+                }
+                self.wait_for_offsets(&error).map(|()| None)
+            }
+        }
+    }
+
+    fn group_metadata(&self) -> Option<Self::GroupMetadata> {
+        // In this order: metadata that is taken after a loss is blank.
+        self.consumer().group_metadata().filter(|_| !self.assignment_lost()).map(Arc::new)
+    }
+
+    fn positions(&self) -> Vec<(Partition, i64)> {
+        self.fetcher.positions()
+    }
+
+    fn known_end(&self, partition: &Partition) -> Option<i64> {
+        self.fetcher.known_end(partition)
+    }
+
+    fn health(&mut self, now: Instant) -> Health {
+        if self.pauses.len() > 0 {
+            self.positions().iter().for_each(|(partition, position)| self.pauses.reached(partition, *position));
+        }
+        let trouble = if self.has_lost_kafka(now) {
+            Some("no Kafka broker answers".to_owned())
+        } else if !self.is_in_group() {
+            Some(format!("waiting to join the group `{}`", self.subscription.group))
+        } else {
+            self.waiting_for.clone()
+        };
+        Health { trouble, paused_partitions: self.pauses.len(), resets: std::mem::take(&mut self.resets) }
     }
 }
 
 impl Drop for Member {
     /// A static member leaves its group only if it unsubscribes first.
     fn drop(&mut self) {
-        let mut inbox = self.consumer.context().inbox();
+        let consumer = &self.fetcher.consumer;
+        let mut inbox = consumer.context().inbox();
         (inbox.closing, inbox.quiet) = (true, true);
-        let unanswered: Vec<_> = self.unanswered.take().into_iter().chain(inbox.rebalances.drain(..)).collect();
+        let unanswered: Vec<_> = self.rebalance.take().into_iter().chain(inbox.rebalances.drain(..)).collect();
         drop(inbox);
-        unanswered.iter().for_each(|event| give_up(&self.consumer, event));
-        self.consumer.unsubscribe();
+        unanswered.iter().for_each(|rebalance| give_up(consumer, rebalance));
+        consumer.unsubscribe();
         let deadline = Instant::now() + LEAVE_TIMEOUT;
-        let holds_partitions = || self.consumer.assignment().is_ok_and(|assignment| assignment.count() > 0);
+        let holds_partitions = || consumer.assignment().is_ok_and(|assignment| assignment.count() > 0);
         // The request to leave goes out once the partitions are given up. A poll that ends early has served an event.
-        while Instant::now() < deadline && self.consumer.client().fatal_error().is_none() {
-            let calm_at = Instant::now() + LEAVE_CALM;
-            self.consumer.poll(LEAVE_CALM);
-            if Instant::now() >= calm_at && !holds_partitions() {
+        while Instant::now() < deadline && consumer.client().fatal_error().is_none() {
+            let quiet_at = Instant::now() + LEAVE_POLL_TIMEOUT;
+            consumer.poll(LEAVE_POLL_TIMEOUT);
+            if Instant::now() >= quiet_at && !holds_partitions() {
                 return;
             }
         }

@@ -3,7 +3,8 @@
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 
-use super::{Connection, DEFAULT_MAX_MESSAGE_BYTES, TopicInfo};
+use super::connection::Connection;
+use super::topic::{TopicConfig, TopicInfo};
 
 pub struct InMemoryBroker(MockCluster<'static, DefaultProducerContext>);
 
@@ -21,11 +22,6 @@ impl InMemoryBroker {
 
     pub fn create(&self, name: &str, partitions: i32) -> anyhow::Result<TopicInfo> {
         self.0.create_topic(name, partitions, 1)?;
-        Ok(TopicInfo {
-            name: name.to_owned(),
-            partitions,
-            max_message_bytes: Some(DEFAULT_MAX_MESSAGE_BYTES),
-            compacted: false,
-        })
+        Ok(TopicInfo { name: name.to_owned(), partitions, replication: 1, config: Ok(TopicConfig::default()) })
     }
 }

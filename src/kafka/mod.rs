@@ -1,37 +1,39 @@
 //! Everything that talks to librdkafka. The rest of the crate sees only these types.
 
 mod cluster;
+mod connection;
 mod context;
-mod failure;
-mod fetch;
+mod fetch_size;
+mod fetcher;
 #[expect(unsafe_code, reason = "the crate lacks librdkafka's batch calls, which are five times faster")]
 mod ffi;
+mod group;
 mod member;
 mod mock;
+mod offsets;
 mod oidc;
 mod partition;
+mod pauses;
+mod producer;
 mod publisher;
-mod scan;
-mod settings;
-mod transactions;
+mod range_reader;
+mod receipt;
+mod secrets;
+mod topic;
+mod transaction;
 
-pub use cluster::{Cluster, NEW_TOPIC_PATIENCE, NewTopic, Right, TopicInfo, TopicState};
-pub use failure::Failure;
-pub use fetch::Prefetch;
-pub use ffi::{Message, Outgoing};
-pub use member::{Event, GroupError, Member, Resume};
+pub use cluster::{Cluster, NEW_TOPIC_TIMEOUT, Right, Unavailable};
+pub use connection::Connection;
+pub use fetcher::Prefetch;
+pub use ffi::{Fetched, Outgoing, Waker};
+pub use group::{GroupConsumer, GroupError, Health, Interruption, Resume};
+pub use member::{Member, Subscription};
 pub use mock::InMemoryBroker;
+pub use offsets::{Commit, Committed, ensure_known_version};
 pub use partition::Partition;
-pub use publisher::{Publisher, Receipt};
-pub use scan::Scanner;
-pub use settings::Connection;
-pub use transactions::{Transaction, TransactionalProducer};
-
-/// What a record's key, value and headers may take under a topic's limit, after framing and the worst compression.
-pub fn usable_bytes(max_message_bytes: Option<usize>) -> usize {
-    let limit = max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
-    limit.saturating_sub(128 + limit / 1024)
-}
-
-/// Kafka's own default, assumed where a topic's limit cannot be read.
-pub const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
+pub use producer::{ProducerSettings, TransactionalProducer, transaction_timeout};
+pub use publisher::Publisher;
+pub use range_reader::RangeReader;
+pub use receipt::Receipt;
+pub use topic::{DEFAULT_MAX_MESSAGE_BYTES, NewTopic, TopicInfo, TopicState, usable_bytes};
+pub use transaction::{AbortProof, Failure, Outcome, Producer, Transaction};

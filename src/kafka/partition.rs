@@ -1,5 +1,6 @@
 //! One partition of one topic, and lists of them in librdkafka's form.
 
+use std::borrow::Borrow;
 use std::fmt;
 
 use rdkafka::topic_partition_list::TopicPartitionListElem;
@@ -16,6 +17,11 @@ impl Partition {
         (0..count).map(|index| Self { topic: topic.to_owned(), index })
     }
 
+    #[inline]
+    pub fn is(&self, topic: &[u8], index: i32) -> bool {
+        self.index == index && self.topic.as_bytes() == topic
+    }
+
     pub(super) fn of(element: &TopicPartitionListElem<'_>) -> Self {
         Self { topic: element.topic().to_owned(), index: element.partition() }
     }
@@ -27,9 +33,10 @@ impl fmt::Display for Partition {
     }
 }
 
-pub fn list_at<'a>(positions: impl IntoIterator<Item = (&'a Partition, Offset)>) -> TopicPartitionList {
+pub fn list_at(positions: impl IntoIterator<Item = (impl Borrow<Partition>, Offset)>) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     for (partition, offset) in positions {
+        let partition = partition.borrow();
         // Only a negative offset fails, and the entry then stays invalid, which every call rejects or skips.
         let _ = list.add_partition(&partition.topic, partition.index).set_offset(offset);
     }
@@ -38,19 +45,6 @@ pub fn list_at<'a>(positions: impl IntoIterator<Item = (&'a Partition, Offset)>)
 
 pub fn list_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> TopicPartitionList {
     list_at(partitions.into_iter().map(|partition| (partition, Offset::Invalid)))
-}
-
-/// Offsets to commit, each with the note that is stored beside it.
-pub fn commit_list<'a>(offsets: impl IntoIterator<Item = (&'a Partition, i64, &'a str)>) -> TopicPartitionList {
-    let mut list = TopicPartitionList::new();
-    for (partition, offset, note) in offsets {
-        let mut element = list.add_partition(&partition.topic, partition.index);
-        let _ = element.set_offset(Offset::Offset(offset));
-        if !note.is_empty() {
-            element.set_metadata(note);
-        }
-    }
-    list
 }
 
 pub fn offset_of(element: &TopicPartitionListElem<'_>) -> Option<i64> {

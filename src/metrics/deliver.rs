@@ -5,6 +5,7 @@ use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeV
 use super::Registry;
 
 pub struct DeliverMetrics {
+    pub paused_partitions: IntGauge,
     delivered: IntCounterVec,
     overdue: IntCounterVec,
     refused: IntCounterVec,
@@ -25,9 +26,14 @@ pub struct LaneMetrics {
 }
 
 impl DeliverMetrics {
-    pub fn new(registry: &Registry) -> Self {
+    pub fn new(registry: &Registry, group: &str) -> Self {
+        registry
+            .gauges("deliver_info", "The group in which this replica delivers.", &["group"])
+            .with_label_values(&[group])
+            .set(1);
         let lane = &["lane"];
         Self {
+            paused_partitions: registry.paused_partitions(),
             delivered: registry.counters("deliver_records_total", "Records that the destination has taken.", lane),
             overdue: registry.counters(
                 "deliver_overdue_records_total",

@@ -21,11 +21,16 @@ const LATENCY_BUCKETS: [f64; 15] =
 const DURATION_BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
 #[derive(Clone)]
-pub struct Registry(prometheus::Registry);
+pub struct Registry {
+    inner: prometheus::Registry,
+    ready: IntGauge,
+}
 
 impl Registry {
     pub fn new(topology: &Topology) -> Self {
-        let registry = Self(prometheus::Registry::new());
+        let ready = IntGauge::with_opts(options("ready", "1 while /readyz answers 200.")).expect("the name is valid");
+        let registry = Self { inner: prometheus::Registry::new(), ready };
+        registry.register(registry.ready.clone());
         #[cfg(target_os = "linux")]
         registry.register(prometheus::process_collector::ProcessCollector::for_self());
         let build = registry.gauges("build_info", "The version of logtriage.", &["version"]);
@@ -43,12 +48,13 @@ impl Registry {
         registry
     }
 
-    pub fn render(&self) -> String {
-        TextEncoder::new().encode_to_string(&self.0.gather()).unwrap_or_default()
+    pub fn render(&self, is_ready: bool) -> String {
+        self.ready.set(is_ready.into());
+        TextEncoder::new().encode_to_string(&self.inner.gather()).unwrap_or_default()
     }
 
     fn register(&self, collector: impl Collector + 'static) {
-        self.0.register(Box::new(collector)).expect("metric names are fixed and distinct");
+        self.inner.register(Box::new(collector)).expect("metric names are fixed and distinct");
     }
 
     fn add<T: Collector + Clone + 'static>(&self, metric: prometheus::Result<T>) -> T {
@@ -74,6 +80,10 @@ impl Registry {
 
     fn gauge(&self, name: &str, help: &str) -> IntGauge {
         self.add(IntGauge::with_opts(options(name, help)))
+    }
+
+    fn paused_partitions(&self) -> IntGauge {
+        self.gauge("paused_partitions", "Partitions that cannot be read past some offset.")
     }
 
     fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {

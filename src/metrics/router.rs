@@ -6,7 +6,7 @@ use prometheus::local::LocalHistogram;
 use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
 use super::{DURATION_BUCKETS, LATENCY_BUCKETS, Registry, Tally};
-use crate::kafka::Partition;
+use crate::kafka::{Interruption, Partition};
 use crate::record::dead_letter::DeadReason;
 use crate::topology::{Rule, Topology};
 
@@ -22,7 +22,9 @@ const OUTCOMES: [&str; 3] = ["committed", "aborted", "fenced"];
 #[derive(Clone)]
 pub struct RouterMetrics {
     pub input_lost: IntCounter,
+    pub input_resets: IntCounter,
     pub assigned_partitions: IntGauge,
+    pub paused_partitions: IntGauge,
     records: IntCounterVec,
     bytes: IntCounterVec,
     latency: HistogramVec,
@@ -49,6 +51,9 @@ impl RouterMetrics {
             input_lost: registry
                 .counter("input_lost_records_total", "Offsets that retention removed before they were routed."),
             assigned_partitions: registry.gauge("assigned_partitions", "Input partitions that this replica routes."),
+            paused_partitions: registry.paused_partitions(),
+            input_resets: registry
+                .counter("input_resets_total", "Partitions that were truncated or made anew, and read again."),
             records: registry.counters("routed_records_total", "Records committed to a lane, or dropped by it.", lane),
             bytes: registry.counters(
                 "routed_bytes_total",
@@ -138,13 +143,22 @@ impl RouterMetrics {
         }
     }
 
-    pub fn transaction_ended(&self, outcome: TransactionOutcome, took: Duration, records: u64) {
+    pub fn transaction_ended(&self, outcome: TransactionOutcome) {
         self.transactions.with_label_values(&[OUTCOMES[outcome as usize]]).inc();
+    }
+
+    pub fn transaction_took(&self, took: Duration, records: u64) {
         self.transaction_duration.observe(took.as_secs_f64());
         self.transaction_records.observe(records as f64);
     }
 
-    pub fn rebalanced(&self, kind: &'static str) {
+    pub fn interrupted(&self, cause: Interruption) {
+        let kind = match cause {
+            Interruption::Assigned => "assigned",
+            Interruption::Revoked => "revoked",
+            Interruption::Lost => "lost",
+            Interruption::Halted => return,
+        };
         self.rebalances.with_label_values(&[kind]).inc();
     }
 

@@ -1,28 +1,41 @@
-//! Kafka headers, packed into one run of bytes so that they are copied without being decoded.
-
-const NULL_LENGTH: u32 = u32::MAX;
+//! Kafka headers as they are on the wire, so that they are copied without being decoded.
 
 /// A record's Kafka headers, as names and values. Names need not be UTF-8, and values may be null.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Headers<'a>(&'a [u8]);
 
 impl<'a> Headers<'a> {
+    /// Views the end of a Kafka record: the number of headers, and then the headers.
+    #[inline]
+    pub(crate) fn from_wire(counted: &'a [u8]) -> Self {
+        let mut headers = Self(counted);
+        headers.next_length();
+        headers
+    }
+
     /// Views bytes that came from [`Self::packed`].
     pub(crate) fn from_packed(packed: &'a [u8]) -> Self {
         Self(packed)
     }
 
-    /// At least as long as the headers are on the wire.
+    /// Each name and value, after its length.
     pub(crate) fn packed(self) -> &'a [u8] {
         self.0
     }
 
+    /// A zigzag varint, which is negative for null.
+    #[inline]
+    fn next_length(&mut self) -> Option<i64> {
+        let last = self.0.iter().take(10).position(|byte| byte & 0x80 == 0)?;
+        let bytes = self.0.split_off(..=last)?;
+        let zigzag = bytes.iter().rfold(0, |sum, byte| sum << 7 | u64::from(byte & 0x7f));
+        Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    }
+
     fn next_part(&mut self) -> Option<Option<&'a [u8]>> {
-        let (length, rest) = self.0.split_first_chunk()?;
-        self.0 = rest;
-        match u32::from_le_bytes(*length) {
-            NULL_LENGTH => Some(None),
-            length => self.0.split_off(..length as usize).map(Some),
+        match usize::try_from(self.next_length()?) {
+            Ok(length) => self.0.split_off(..length).map(Some),
+            Err(_) => Some(None),
         }
     }
 }
@@ -45,12 +58,45 @@ impl HeaderBuf {
 
     pub fn push(&mut self, name: &[u8], value: Option<&[u8]>) {
         for part in [Some(name), value] {
-            self.0.extend_from_slice(&part.map_or(NULL_LENGTH, |part| part.len() as u32).to_le_bytes());
+            let mut zigzag = part.map_or(1, |part| part.len() << 1);
+            while zigzag >= 0x80 {
+                self.0.push(zigzag as u8 | 0x80);
+                zigzag >>= 7;
+            }
+            self.0.push(zigzag as u8);
             self.0.extend_from_slice(part.unwrap_or_default());
         }
     }
 
     pub fn view(&self) -> Headers<'_> {
         Headers(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn headers_are_read_as_they_were_written(
+            headers in vec((vec(any::<u8>(), 0..200), proptest::option::of(vec(any::<u8>(), 0..200))), 0..5),
+        ) {
+            let mut buffer = HeaderBuf::default();
+            headers.iter().for_each(|(name, value)| buffer.push(name, value.as_deref()));
+            prop_assert!(buffer.view().eq(headers.iter().map(|(name, value)| (&name[..], value.as_deref()))));
+        }
+
+        #[test]
+        fn no_bytes_give_more_than_they_hold(bytes in vec(any::<u8>(), 0..60)) {
+            let read: usize = Headers::from_wire(&bytes).map(|(name, value)| name.len() + value.map_or(0, <[u8]>::len)).sum();
+            prop_assert!(read <= bytes.len());
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The records of one transaction, in buffers that are reused.
 
-use super::limits::Refused;
+use super::outputs::{OutputId, Outputs, Refused};
 use super::pace::Pace;
 use crate::kafka::Outgoing;
 use crate::metrics::Tally;
@@ -24,7 +24,7 @@ struct Entry {
     input_partition: i32,
 }
 
-/// Records of one output topic, back to back, so that the writer reads memory in order.
+/// Records of one output topic, back to back, so that the committer reads memory in order.
 struct Block {
     bytes: Vec<u8>,
     entries: Vec<Entry>,
@@ -69,7 +69,7 @@ impl Envelope<'_> {
 
 #[derive(Default)]
 pub struct Batch {
-    /// One list for each output topic.
+    /// One list for each output, up to the last that has had a record.
     outputs: Vec<Vec<Block>>,
     /// Any output may take one, so memory is bounded whichever lane a storm fills.
     free_blocks: Vec<Block>,
@@ -81,10 +81,6 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(outputs: usize) -> Self {
-        Self { outputs: std::iter::repeat_with(Vec::new).take(outputs).collect(), ..Self::default() }
-    }
-
     pub fn clear(&mut self) {
         for mut block in self.outputs.iter_mut().flat_map(|blocks| blocks.drain(..)) {
             if block.bytes.capacity() == BLOCK_BYTES {
@@ -95,6 +91,11 @@ impl Batch {
         }
         (self.bytes, self.largest_record_bytes, self.records, self.pace) = (0, 0, 0, Pace::default());
         self.tally.clear();
+    }
+
+    /// Whether it has taken no input record, not even one that is dropped.
+    pub fn is_empty(&self) -> bool {
+        self.tally.records() == 0
     }
 
     /// The memory that the batch takes while it is written. Dropped records count too, as each is timed.
@@ -110,13 +111,16 @@ impl Batch {
     #[inline]
     pub fn push(
         &mut self,
-        output: usize,
+        output: OutputId,
         envelope: &Envelope<'_>,
         limit: usize,
         write: impl FnOnce(&mut Vec<u8>),
     ) -> Option<usize> {
         let expected_bytes = envelope.size() + envelope.input_value_bytes + ANNOTATION_BYTES;
-        let blocks = &mut self.outputs[output];
+        if output.0 >= self.outputs.len() {
+            self.outputs.resize_with(output.0 + 1, Vec::new);
+        }
+        let blocks = &mut self.outputs[output.0];
         let block = match blocks.last_mut() {
             Some(block) if block.bytes.capacity() - block.bytes.len() >= expected_bytes => block,
             _ => {
@@ -154,16 +158,17 @@ impl Batch {
     }
 
     /// Makes the output's last record a tombstone. Its value must be empty.
-    pub fn make_last_null(&mut self, output: usize) {
-        if let Some(entry) = self.outputs[output].last_mut().and_then(|block| block.entries.last_mut()) {
+    pub fn make_last_null(&mut self, output: OutputId) {
+        if let Some(entry) = self.outputs[output.0].last_mut().and_then(|block| block.entries.last_mut()) {
             entry.value_bytes = ABSENT;
         }
     }
 
     /// The records in the order of their lanes. A keyed record goes to its input partition modulo the topic's count;
     /// keyless ones share a partition, chosen by `turn`, since each partition adds to a transaction's latency.
-    pub fn outgoing<'a>(&'a self, partitions: &'a [i32], turn: usize) -> impl Iterator<Item = Outgoing<'a>> {
-        self.outputs.iter().zip(partitions).enumerate().flat_map(move |(topic, (blocks, &partitions))| {
+    pub fn outgoing<'a>(&'a self, outputs: &'a Outputs, turn: usize) -> impl Iterator<Item = Outgoing<'a>> {
+        self.outputs.iter().zip(outputs.iter()).flat_map(move |(blocks, (OutputId(topic), output))| {
+            let partitions = output.partitions;
             blocks.iter().enumerate().flat_map(move |(index, block)| {
                 let keyless_partition = ((turn + index / BLOCKS_PER_STRIPE) % partitions as usize) as i32;
                 let mut rest = &block.bytes[..];
@@ -184,8 +189,10 @@ impl Batch {
         })
     }
 
-    pub fn refused_by(&self, output: usize) -> Refused {
-        let sizes = || self.outputs[output].iter().flat_map(|block| &block.entries).map(|entry| entry.size());
+    pub fn refused_by(&self, output: OutputId) -> Refused {
+        let sizes = || {
+            self.outputs.get(output.0).into_iter().flatten().flat_map(|block| &block.entries).map(|entry| entry.size())
+        };
         Refused { output, largest_bytes: sizes().max().unwrap_or_default(), total_bytes: sizes().sum() }
     }
 }

@@ -1,46 +1,57 @@
 //! Moves records from the input to the lanes, exactly once.
 //!
-//! One thread polls, classifies and fills a batch, while a second commits the batch before it.
+//! The poller reads, classifies and fills a batch, while the committer, on a second thread, commits the batch before it.
 
-mod assignment;
 mod batch;
-mod limits;
+mod brokers;
+mod commit_thread;
+mod committer;
+mod cursor;
+mod metadata;
+mod outputs;
 mod pace;
 mod poller;
+mod preflight;
+mod recovery;
 mod reload;
+mod session;
 mod sorter;
-mod start;
 mod streak;
-mod topics;
-mod watch;
-mod worker;
-mod writer;
+#[cfg(test)]
+mod tests;
+mod topic_watch;
 
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use tracing::warn;
 
+pub use metadata::OffsetMetadata;
+pub use preflight::{Creation, Preflight, Topics};
 pub use reload::{Reloads, RulesFile};
-pub use start::first_offset;
-pub use topics::{Creation, Survey, Topics};
 
-use crate::kafka::{Cluster, Connection, GroupError, Member, Prefetch};
+use crate::kafka::{Cluster, Connection, GroupError, Member, Prefetch, Subscription, transaction_timeout};
 use crate::metrics::RouterMetrics;
 use crate::service::Status;
 use crate::topology::Topology;
-use poller::Poller;
-use start::Starts;
+use brokers::KafkaBrokers;
+use commit_thread::CommitThread;
+use committer::Committer;
+use outputs::Outputs;
+use poller::{Poller, Turn};
+use recovery::twin_message;
+use sorter::Now;
 use streak::Streak;
-use writer::Writer;
+use topic_watch::TopicWatch;
 
 /// Longer than a KIP-848 session, which is 45 s by default.
-const INSTANCE_PATIENCE: Duration = Duration::from_secs(75);
+const INSTANCE_TIMEOUT: Duration = Duration::from_secs(75);
 /// After an outage a replica can be replaced by its own late request. Twins replace each other again and again.
 const MAX_REPLACEMENTS: usize = 3;
 const PREFETCH_BYTES_PER_PARTITION: usize = 64 << 10;
-const REJOIN_PAUSE: Duration = Duration::from_millis(500);
+const REJOIN_BACKOFF: Duration = Duration::from_millis(500);
 
 pub struct Router {
     pub connection: Connection,
@@ -49,6 +60,8 @@ pub struct Router {
     pub instance: String,
     /// For records in memory: the prefetch, both batches, and what librdkafka keeps beside them.
     pub memory_bytes: usize,
+    /// The most that one zstd batch of the input may inflate to, on top of that.
+    pub max_inflated_bytes: usize,
     pub metrics: RouterMetrics,
     pub status: Arc<Status>,
     pub reloads: Reloads,
@@ -57,37 +70,60 @@ pub struct Router {
 impl Router {
     /// Routes on the calling thread until `status` says stop. Returns an error only where a person must step in.
     pub fn run(self, cluster: Cluster) -> anyhow::Result<()> {
-        let input = self.topology.input.clone();
-        let writer = Writer::start(&self)?;
-        let starts = Starts::settle(&cluster, &input, &self.topics.inputs)?;
-        // Its threads wind down in steps of 100 ms, which routing need not wait for.
-        std::thread::spawn(move || drop(cluster));
+        let (status, group) = (&self.status, &self.topology.input.group);
+        let outputs = Arc::new(Outputs::new(&self.topics.lanes, &self.topics.dead_letter));
+        let watch = TopicWatch::start(cluster, self.topics.all(), Arc::clone(status))?;
+        let brokers = KafkaBrokers::new(&self.connection, group, &self.instance, watch);
+        let waker = brokers.waker();
+        let committer = Committer::new(brokers, Arc::clone(&outputs), &self.instance);
+        let mut commits = CommitThread::spawn(committer, waker, Arc::clone(status))?;
+        // A replica that cannot commit should not take partitions from those that can.
+        commits.await_settled(|| status.is_stopping())?;
 
-        let topics: Vec<_> = input.topics.iter().map(String::as_str).collect();
-        let (prefetch, member_name) = (self.prefetch(), self.member_name());
-        let mut poller = Poller::new(&self, writer, starts);
+        let settings = poller::Settings {
+            topology: Arc::clone(&self.topology),
+            outputs,
+            max_batch_weight: self.memory_bytes / 5,
+            // Sending the offsets, writing the records and committing may each take the whole timeout.
+            stuck_after: 3 * transaction_timeout(&self.connection) + Duration::from_secs(30),
+            metrics: self.metrics.clone(),
+            status: Arc::clone(status),
+            reloads: self.reloads.clone(),
+        };
+        let mut poller = Poller::new(settings, commits, Instant::now());
         let (mut replaced, mut kept_out) = (Streak::default(), Streak::default());
-        while !self.status.is_stopping() {
-            let mut member = Member::join(&self.connection, &input.group, Some(&member_name), &topics, prefetch)?;
-            let gives_up = match poller.run(&mut member) {
-                Ok(()) => break,
+        while !status.is_stopping() {
+            let mut member = Member::join(&self.connection, self.subscription())?;
+            let gives_up = match route(&mut poller, &mut member) {
+                Ok(()) => return poller.into_commits().await_settled(|| false),
                 Err(GroupError::Other(error)) => return Err(error),
-                Err(GroupError::Replaced) => replaced.extend(Instant::now()).0 >= MAX_REPLACEMENTS,
-                Err(GroupError::InstanceInUse) => kept_out.extend(Instant::now()).1 > INSTANCE_PATIENCE,
+                Err(GroupError::Replaced) => replaced.extend(Instant::now()).events >= MAX_REPLACEMENTS,
+                Err(GroupError::InstanceInUse) => kept_out.extend(Instant::now()).duration() > INSTANCE_TIMEOUT,
             };
             ensure!(!gives_up, twin_message(&self.instance));
             warn!("another session holds the name `{}`; joining again", self.instance);
-            poller.abandon_assignment()?;
-            std::thread::sleep(REJOIN_PAUSE);
+            poller.lose_membership();
+            thread::sleep(REJOIN_BACKOFF);
         }
         Ok(())
     }
 
-    /// Small fetches keep memory low, but each one names every partition, so many partitions need larger ones.
-    fn prefetch(&self) -> Prefetch {
+    fn subscription(&self) -> Subscription {
+        // Small fetches keep memory low, but each one names every partition, so many partitions need larger ones.
         let partitions: usize = self.topics.inputs.iter().map(|topic| topic.partitions as usize).sum();
-        let wanted = partitions * PREFETCH_BYTES_PER_PARTITION;
-        Prefetch { queue_bytes: wanted.clamp(self.memory_bytes / 64, self.memory_bytes / 16) }
+        let queue_bytes = partitions * PREFETCH_BYTES_PER_PARTITION;
+        Subscription {
+            group: self.topology.input.group.clone(),
+            instance: Some(self.member_name()),
+            topics: self.topology.input.topics.clone(),
+            prefetch: Prefetch {
+                queue_bytes: queue_bytes.clamp(self.memory_bytes / 64, self.memory_bytes / 16),
+                // librdkafka holds whole responses to this limit too, and one that fails stops all of a broker's partitions.
+                max_inflated_bytes: self.max_inflated_bytes.max(2 * self.topics.largest_input_bytes().unwrap_or(0)),
+            },
+            starts: self.topics.starts.clone(),
+            metadata_version: OffsetMetadata::VERSION,
+        }
     }
 
     /// A member that comes back under its old name gets its old partitions with no rebalance. That makes a restart
@@ -102,6 +138,13 @@ impl Router {
     }
 }
 
-fn twin_message(instance: &str) -> String {
-    format!("another running replica is also named `{instance}`; give each replica its own --instance")
+fn route(poller: &mut Poller<CommitThread>, member: &mut Member) -> Result<(), GroupError> {
+    loop {
+        let now = Now::read();
+        match poller.turn(member, now)? {
+            Turn::Again => {}
+            Turn::SleepUntil(time) => thread::park_timeout(time - now.steady),
+            Turn::Stopped => return Ok(()),
+        }
+    }
 }

@@ -11,11 +11,13 @@ const FETCH_GAP: Duration = Duration::from_millis(10);
 
 /// What the consumer had when it was last asked.
 #[derive(Clone, Copy, Debug)]
-pub enum Input {
+pub enum Flow {
     /// Records, so there may be more at once.
     Flowing,
-    /// Nothing, but the broker has much more. The time is that of the last record.
-    Backlog(Instant),
+    /// Nothing, but the broker has much more.
+    Backlog {
+        last_record: Instant,
+    },
     CaughtUp,
 }
 
@@ -41,12 +43,12 @@ impl Pace {
     }
 
     /// When to seal the batch, if nothing changes until then.
-    pub fn seal_at(&self, input: Input) -> Option<Instant> {
+    pub fn seal_at(&self, flow: Flow) -> Option<Instant> {
         let due = self.due?;
-        Some(match input {
-            Input::CaughtUp => due,
-            Input::Backlog(last_record) => (last_record + FETCH_GAP).clamp(due, due + BACKLOG_GRACE),
-            Input::Flowing => due + BACKLOG_GRACE,
+        Some(match flow {
+            Flow::CaughtUp => due,
+            Flow::Backlog { last_record } => (last_record + FETCH_GAP).clamp(due, due + BACKLOG_GRACE),
+            Flow::Flowing => due + BACKLOG_GRACE,
         })
     }
 }
@@ -62,21 +64,21 @@ mod tests {
     #[test]
     fn a_batch_is_due_by_its_oldest_record_or_its_count() {
         let (mut pace, start) = (Pace::default(), Instant::now());
-        assert_eq!(pace.seal_at(Input::CaughtUp), None);
+        assert_eq!(pace.seal_at(Flow::CaughtUp), None);
         pace.record_added(SLOW, 1, start);
         pace.record_added(SLOW, 2, start + MS);
-        assert_eq!(pace.seal_at(Input::CaughtUp), Some(start + SLOW.period));
+        assert_eq!(pace.seal_at(Flow::CaughtUp), Some(start + SLOW.period));
         pace.record_added(SLOW, 3, start + 2 * MS);
-        assert_eq!(pace.seal_at(Input::CaughtUp), Some(start + 2 * MS));
+        assert_eq!(pace.seal_at(Flow::CaughtUp), Some(start + 2 * MS));
     }
 
     #[test]
     fn a_backlog_delays_an_urgent_record_by_a_bounded_time() {
         let (mut pace, start) = (Pace::default(), Instant::now());
         pace.record_added(URGENT, 1, start);
-        assert_eq!(pace.seal_at(Input::CaughtUp), Some(start));
-        assert_eq!(pace.seal_at(Input::Backlog(start)), Some(start + FETCH_GAP));
-        assert_eq!(pace.seal_at(Input::Backlog(start + 500 * MS)), Some(start + BACKLOG_GRACE));
-        assert_eq!(pace.seal_at(Input::Flowing), Some(start + BACKLOG_GRACE));
+        assert_eq!(pace.seal_at(Flow::CaughtUp), Some(start));
+        assert_eq!(pace.seal_at(Flow::Backlog { last_record: start }), Some(start + FETCH_GAP));
+        assert_eq!(pace.seal_at(Flow::Backlog { last_record: start + 500 * MS }), Some(start + BACKLOG_GRACE));
+        assert_eq!(pace.seal_at(Flow::Flowing), Some(start + BACKLOG_GRACE));
     }
 }

@@ -1,298 +1,277 @@
-//! The polling thread's loop: serve the group, fill a batch, hand it to the writer.
+//! The polling thread's loop: serve the group, fill a batch, hand it to the committer.
+//!
+//! It never waits for the committer, and the time is an argument, so the gauges move whatever Kafka does.
 
+use std::mem;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
+use anyhow::ensure;
 use tracing::info;
 
-use super::Router;
-use super::assignment::{Assignment, Cursor};
 use super::batch::Batch;
-use super::pace::Input;
-use super::sorter::{Arrival, Now, Sorter};
-use super::start::Starts;
-use super::worker::Job;
-use super::writer::Writer;
-use crate::kafka::{Event, GroupError, Member, Partition, Resume, Transaction};
-use crate::metrics::RuleMetrics;
-use crate::record::HeaderBuf;
-use crate::record::trailer::Source;
+use super::committer::{Job, Report};
+use super::outputs::Outputs;
+use super::reload::Reloads;
+use super::session::{Phase, Session};
+use super::sorter::{Now, Sorter};
+use crate::kafka::{Commit, Failure, GroupConsumer, GroupError, Interruption, Outcome, Resume, Transaction};
+use crate::metrics::{RouterMetrics, RuleMetrics, Tally, TransactionOutcome};
+use crate::service::{Part, Status};
+use crate::topology::Topology;
 
-const RECORDS_PER_TURN: usize = 256;
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
-const CHORE_PERIOD: Duration = Duration::from_secs(1);
-/// More unread records than this in a partition are a backlog.
-const BACKLOG_RECORDS: i64 = 1_000;
+const TICK_PERIOD: Duration = Duration::from_secs(1);
+const SLOW_CALL: Duration = Duration::from_secs(10);
 const MIN_BATCH_WEIGHT: usize = 64 << 10;
 
-pub struct Poller<'r> {
-    router: &'r Router,
-    starts: Starts,
-    writer: Writer<'r>,
-    sorter: Sorter,
-    rule_metrics: RuleMetrics,
-    assignment: Assignment,
-    filling: Batch,
-    /// `None` while the writer has it.
-    spare: Option<Batch>,
-    /// Halved by a failure, so that a slow cluster gets batches that it can take in time.
-    full_weight: usize,
-    /// Set when what was read can no longer be committed. Nothing is read until the rewind.
-    must_rewind: bool,
-    headers: HeaderBuf,
-    last_record: Instant,
-    next_chores: Instant,
+/// The poller's end of the committer.
+pub trait Commits {
+    type GroupMetadata;
+
+    fn submit(&mut self, job: Job<Self::GroupMetadata>);
+
+    /// An error means that the router must exit.
+    fn report(&mut self, now: Instant) -> anyhow::Result<Option<Box<Report<Self::GroupMetadata>>>>;
+
+    /// A count that stands still only while a call to Kafka lasts.
+    fn steps(&self) -> u64;
 }
 
-impl<'r> Poller<'r> {
-    pub fn new(router: &'r Router, writer: Writer<'r>, starts: Starts) -> Self {
-        let batch = || Batch::new(router.topics.outputs.len());
+pub struct Settings {
+    pub topology: Arc<Topology>,
+    pub outputs: Arc<Outputs>,
+    pub max_batch_weight: usize,
+    /// A call of the committer's that lasts this long, while Kafka answers the consumer, will never return.
+    pub stuck_after: Duration,
+    pub metrics: RouterMetrics,
+    pub status: Arc<Status>,
+    pub reloads: Reloads,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Turn {
+    Again,
+    /// Or until a record, an event or a report arrives.
+    SleepUntil(Instant),
+    Stopped,
+}
+
+/// A transaction that is counted once the group's offsets show how it ended.
+struct Unconfirmed {
+    offsets: Vec<Commit>,
+    tally: Tally,
+    rule_metrics: Rc<RuleMetrics>,
+}
+
+pub struct Poller<C> {
+    settings: Settings,
+    commits: C,
+    session: Session,
+    sorter: Sorter,
+    rule_metrics: Rc<RuleMetrics>,
+    /// Rules that come into force with the next batch, so that no transaction holds the work of two sets.
+    next_rules: Option<Arc<Topology>>,
+    /// The series for the rules of the batch that the committer has.
+    in_flight: Option<Rc<RuleMetrics>>,
+    unconfirmed: Option<Unconfirmed>,
+    spare: Batch,
+    /// Halved by a failure, so that a slow cluster gets batches that it can take in time.
+    full_weight: usize,
+    tick_at: Instant,
+    /// The committer's steps at the last tick, and for how many ticks' time they have stood still.
+    last_steps: u64,
+    call_duration: Duration,
+}
+
+impl<C: Commits> Poller<C> {
+    pub fn new(settings: Settings, commits: C, now: Instant) -> Self {
         Self {
-            sorter: Sorter::new(Arc::clone(&router.topology), writer.first_limits.record_bytes.clone()),
-            rule_metrics: router.metrics.for_rules(&router.topology),
-            assignment: Assignment::default(),
-            filling: batch(),
-            spare: Some(batch()),
-            full_weight: Self::max_weight(router),
-            must_rewind: false,
-            headers: HeaderBuf::default(),
-            last_record: Instant::now(),
-            next_chores: Instant::now(),
-            router,
-            starts,
-            writer,
+            session: Session::new(&[], Batch::default(), now, 0),
+            sorter: Sorter::new(Arc::clone(&settings.topology), Arc::clone(&settings.outputs)),
+            rule_metrics: Rc::new(settings.metrics.for_rules(&settings.topology)),
+            next_rules: None,
+            in_flight: None,
+            unconfirmed: None,
+            spare: Batch::default(),
+            full_weight: settings.max_batch_weight,
+            tick_at: now,
+            last_steps: 0,
+            call_duration: Duration::ZERO,
+            settings,
+            commits,
         }
     }
 
-    fn max_weight(router: &Router) -> usize {
-        router.memory_bytes / 5
+    pub fn into_commits(self) -> C {
+        self.commits
     }
 
-    pub fn run(&mut self, member: &mut Member) -> Result<(), GroupError> {
-        while !self.router.status.is_stopping() {
-            self.turn(member)?;
-        }
-        self.router.status.set_ready(false);
-        Ok(self.commit_all(member)?)
+    /// For a membership that has ended without a revoke.
+    pub fn lose_membership(&mut self) {
+        self.session.end();
+        self.settings.status.report(Part::Input, Some("joining the group again".to_owned()));
     }
 
-    /// Forgets all that was read under a membership that has ended without a revoke.
-    pub fn abandon_assignment(&mut self) -> anyhow::Result<()> {
-        self.router.status.set_ready(false);
-        self.await_writer()?;
-        self.filling.clear();
-        mem::take(&mut self.assignment).iter_mut().for_each(|cursor| self.router.metrics.forget_lag(&cursor.partition));
-        Ok(())
+    pub fn turn<G>(&mut self, consumer: &mut G, now: Now) -> Result<Turn, GroupError>
+    where
+        G: GroupConsumer<GroupMetadata = C::GroupMetadata>,
+    {
+        self.settings.status.beat();
+        if let Some(report) = self.commits.report(now.steady)? {
+            self.collect(*report, now);
+        }
+        let (interruption, is_stopping) = (consumer.poll(now.steady)?, self.settings.status.is_stopping());
+        if interruption.is_some() || is_stopping {
+            self.session.finish(interruption, now.steady);
+        }
+        if now.steady >= self.tick_at {
+            self.tick(consumer, now)?;
+        }
+
+        let (is_busy, wait) = (self.in_flight.is_some(), Turn::SleepUntil(now.steady + LONGEST_SLEEP));
+        let group_waits = interruption.is_some_and(|cause| cause != Interruption::Halted);
+        match self.session.phase() {
+            Phase::Routing => return Ok(self.route(consumer, now)?),
+            Phase::Finishing { .. } if is_busy => return Ok(wait),
+            Phase::Finishing { .. } if self.session.filling.is_empty() => self.session.end(),
+            Phase::Finishing { .. } => self.seal(consumer),
+            Phase::Ended if is_busy && !group_waits => return Ok(wait),
+            Phase::Ended if is_stopping && !is_busy => return Ok(Turn::Stopped),
+            Phase::Ended => return Ok(if self.resume(consumer, interruption, now)? { Turn::Again } else { wait }),
+        }
+        Ok(Turn::Again)
     }
 
-    fn turn(&mut self, member: &mut Member) -> Result<(), GroupError> {
-        self.collect_report()?;
-        // An event must be answered before anything more is read or sealed.
-        if let Some(event) = member.poll()? {
-            return Ok(self.rebalance(event, member)?);
+    fn route<G>(&mut self, consumer: &mut G, now: Now) -> anyhow::Result<Turn>
+    where
+        G: GroupConsumer<GroupMetadata = C::GroupMetadata>,
+    {
+        if let Some(topology) = self.next_rules.take_if(|_| self.session.filling.is_empty()) {
+            info!("the rules {} are in force", topology.hash);
+            self.rule_metrics = Rc::new(self.settings.metrics.for_rules(&topology));
+            self.sorter = Sorter::new(topology, Arc::clone(&self.sorter.outputs));
         }
-        if member.has_stopped() && !self.must_rewind {
-            // If retention has overtaken a partition, the batch holds the last copy of its records.
-            self.commit_all(member)?;
-            self.must_rewind = true;
-        }
-        if self.must_rewind && !self.writer.is_busy() {
-            return Ok(self.rewind(member)?);
-        }
-        let now = Now::read();
-        self.router.status.beat();
-        let is_full = self.filling.weight() >= self.full_weight;
-        let taken = if is_full || self.must_rewind { 0 } else { self.take_records(member, now)? };
-        if now.steady >= self.next_chores {
-            self.do_chores(member, now)?;
-        }
+        let is_closed = self.session.filling.weight() >= self.full_weight || self.next_rules.is_some();
+        let has_read = !is_closed && self.session.read(consumer, &mut self.sorter, now)?;
+        let seal_at = if is_closed { Some(now.steady) } else { self.session.seal_at() };
+        Ok(match seal_at.filter(|_| self.in_flight.is_none()) {
+            Some(time) if time <= now.steady => {
+                self.seal(consumer);
+                Turn::Again
+            }
+            _ if has_read => Turn::Again,
+            time => Turn::SleepUntil(time.into_iter().fold(now.steady + LONGEST_SLEEP, Instant::min)),
+        })
+    }
 
-        let mut wake_at = now.steady + LONGEST_SLEEP;
-        if !self.writer.is_busy() && !self.must_rewind {
-            let seal_at = if is_full { Some(now.steady) } else { self.filling.pace.seal_at(self.input(member, taken)) };
-            match seal_at {
-                Some(time) if time <= now.steady => return Ok(self.seal(member)?),
-                Some(time) => wake_at = wake_at.min(time),
-                None => {}
+    /// The committer must be free.
+    fn seal(&mut self, consumer: &impl GroupConsumer<GroupMetadata = C::GroupMetadata>) {
+        let Some(group_metadata) = consumer.group_metadata() else { return self.session.end() };
+        let offsets = self.session.cursors.seal();
+        if offsets.is_empty() {
+            return self.session.filling.clear();
+        }
+        let batch = mem::replace(&mut self.session.filling, mem::take(&mut self.spare));
+        self.in_flight = Some(Rc::clone(&self.rule_metrics));
+        self.commits.submit(Job { batch, transaction: Transaction { offsets, group_metadata } });
+    }
+
+    fn collect(&mut self, report: Report<C::GroupMetadata>, now: Now) {
+        let Report { job: Job { mut batch, transaction }, outcome, duration, outputs } = report;
+        let (metrics, Some(rule_metrics)) = (&self.settings.metrics, self.in_flight.take()) else { return };
+        metrics.transaction_took(duration, batch.tally.records());
+        match outcome {
+            Outcome::Committed => {
+                metrics.transaction_ended(TransactionOutcome::Committed);
+                rule_metrics.publish(&batch.tally, now.wall.timestamp_millis());
+                self.session.cursors.mark_committed();
+            }
+            Outcome::Aborted(Failure::Fenced, _) => metrics.transaction_ended(TransactionOutcome::Fenced),
+            Outcome::Aborted(..) => metrics.transaction_ended(TransactionOutcome::Aborted),
+            Outcome::Unknown(_) => {
+                let tally = mem::take(&mut batch.tally);
+                self.unconfirmed = Some(Unconfirmed { offsets: transaction.offsets, tally, rule_metrics });
             }
         }
-        if taken == 0 {
-            thread::park_timeout(wake_at - now.steady);
-        }
-        Ok(())
-    }
-
-    fn take_records(&mut self, member: &mut Member, now: Now) -> anyhow::Result<usize> {
-        let now_ms = now.wall.timestamp_millis();
-        let taken = member.take(RECORDS_PER_TURN, |message| {
-            let Some(cursor) = self.assignment.find(message.topic(), message.partition()) else { return };
-            let timestamp_ms = message.timestamp_ms().unwrap_or(now_ms);
-            if cursor.advance(message.offset(), timestamp_ms) {
-                message.copy_headers(&mut self.headers);
-                let Partition { topic, index } = &cursor.partition;
-                let source = Source { topic, partition: *index, offset: message.offset() };
-                let arrival = Arrival {
-                    source,
-                    key: message.key(),
-                    value: message.value(),
-                    headers: self.headers.view(),
-                    timestamp_ms,
-                };
-                self.sorter.sort(&arrival, now, &mut self.filling);
-            }
-        })?;
-        if taken > 0 {
-            self.last_record = now.steady;
-        }
-        Ok(taken)
-    }
-
-    fn input(&self, member: &Member, taken: usize) -> Input {
-        let unread = |cursor: &Cursor| Some(cursor.unread(member.known_end(&cursor.partition)?));
-        if taken == RECORDS_PER_TURN {
-            Input::Flowing
-        } else if self.assignment.last_found().and_then(unread).is_some_and(|unread| unread > BACKLOG_RECORDS) {
-            Input::Backlog(self.last_record)
+        if let Outcome::Committed = outcome {
+            self.full_weight = (self.full_weight + self.full_weight / 4).min(self.settings.max_batch_weight);
         } else {
-            Input::CaughtUp
-        }
-    }
-
-    /// The writer must be free.
-    fn seal(&mut self, member: &Member) -> anyhow::Result<()> {
-        if !self.assignment.has_unsealed() {
-            self.filling.clear();
-            return Ok(());
-        }
-        let Some(ownership) = member.proof_of_ownership() else {
-            self.must_rewind = true;
-            return Ok(());
-        };
-        let transaction = Arc::new(Transaction::new(self.assignment.seal(), ownership));
-        let batch = mem::replace(&mut self.filling, self.spare.take().unwrap_or_default());
-        self.writer.submit(Job { batch, transaction })
-    }
-
-    fn collect_report(&mut self) -> anyhow::Result<()> {
-        let Some(mut report) = self.writer.report()? else { return Ok(()) };
-        if report.committed {
-            self.assignment.mark_committed();
-            self.rule_metrics.publish(&report.batch.tally, Now::read().wall.timestamp_millis());
-            self.full_weight = (self.full_weight + self.full_weight / 4).min(Self::max_weight(self.router));
-        } else {
-            // The batch that is filling follows records that did not commit, so it must not commit either.
-            self.must_rewind = true;
+            // The batch that is filling follows records that may not have committed, so it must not commit either.
+            self.session.end();
             self.full_weight = (self.full_weight / 2).max(MIN_BATCH_WEIGHT);
         }
-        if let Some(limits) = report.limits {
-            self.sorter.limits = limits.record_bytes;
-        }
-        report.batch.clear();
-        self.spare = Some(report.batch);
-        Ok(())
+        self.sorter.outputs = outputs;
+        batch.clear();
+        self.spare = batch;
     }
 
-    /// Commits whatever has been read, if that is still possible, and waits for the outcome.
-    fn commit_all(&mut self, member: &Member) -> anyhow::Result<()> {
-        self.await_writer()?;
-        if !self.must_rewind && self.filling.tally.records() > 0 {
-            self.seal(member)?;
+    /// Begins a session from the group's offsets, which alone know what has committed. Tells whether it could.
+    fn resume(
+        &mut self,
+        consumer: &mut impl GroupConsumer,
+        interruption: Option<Interruption>,
+        now: Now,
+    ) -> Result<bool, GroupError> {
+        let metrics = &self.settings.metrics;
+        interruption.inspect(|&cause| metrics.interrupted(cause));
+        // While a transaction is under way the offsets may yet change, and the call only answers the group.
+        let Some(resumes) = consumer.resume(now.steady)?.filter(|_| self.in_flight.is_none()) else { return Ok(false) };
+        if interruption == Some(Interruption::Assigned) {
+            info!("routing {} partitions", resumes.len());
         }
-        self.await_writer()
+        metrics.input_lost.inc_by(resumes.iter().map(|resume| resume.report_loss("routed")).sum());
+        self.session.cursors.iter_mut().for_each(|cursor| metrics.forget_lag(&cursor.partition));
+        self.confirm(&resumes, now);
+        let filling = mem::take(&mut self.session.filling);
+        self.session = Session::new(&resumes, filling, now.steady, now.wall.timestamp_millis());
+        self.tick_at = now.steady;
+        Ok(true)
     }
 
-    fn await_writer(&mut self) -> anyhow::Result<()> {
-        loop {
-            self.router.status.beat();
-            self.collect_report()?;
-            if !self.writer.is_busy() {
-                return Ok(());
+    fn confirm(&mut self, resumes: &[Resume], now: Now) {
+        let committed = self.unconfirmed.iter().flat_map(|it| &it.offsets).find_map(|(partition, sealed)| {
+            let resume = resumes.iter().find(|resume| resume.partition == *partition)?;
+            Some(resume.committed.as_ref() == Some(sealed))
+        });
+        match self.unconfirmed.take_if(|_| committed.is_some()) {
+            Some(Unconfirmed { tally, rule_metrics, .. }) if committed == Some(true) => {
+                self.settings.metrics.transaction_ended(TransactionOutcome::Committed);
+                rule_metrics.publish(&tally, now.wall.timestamp_millis());
             }
-            thread::park_timeout(LONGEST_SLEEP);
+            Some(_) => self.settings.metrics.transaction_ended(TransactionOutcome::Aborted),
+            None => {}
         }
     }
 
-    fn rebalance(&mut self, event: Event, member: &mut Member) -> anyhow::Result<()> {
-        self.commit_all(member)?;
-        let kept = match event {
-            Event::Revoked(partitions) => {
-                self.router.metrics.rebalanced(if member.assignment_lost() { "lost" } else { "revoked" });
-                self.assignment.remove(&partitions);
-                partitions.iter().for_each(|partition| self.router.metrics.forget_lag(partition));
-                member.release(&partitions)?;
-                self.assignment.next_offsets()
-            }
-            Event::Assigned(partitions) => {
-                self.router.metrics.rebalanced("assigned");
-                let kept = self.assignment.next_offsets();
-                let resumes = loop {
-                    match self.resume(member, &partitions)? {
-                        Some(resumes) => break resumes,
-                        None if self.router.status.is_stopping() => return Ok(()),
-                        None => {}
-                    }
-                };
-                member.accept(&resumes)?;
-                info!("routing {} partitions", kept.len() + resumes.len());
-                kept
-            }
-        };
-        member.reposition(&kept)?;
-        self.next_chores = Instant::now();
-        Ok(())
-    }
-
-    /// Discards what was read, and reads again from the group's offsets: after an unknown outcome, only they know.
-    fn rewind(&mut self, member: &mut Member) -> anyhow::Result<()> {
-        self.filling.clear();
-        let partitions: Vec<_> = self.assignment.iter_mut().map(|cursor| cursor.partition.clone()).collect();
-        if self.resume(member, &partitions)?.is_some() {
-            member.reposition(&self.assignment.next_offsets())?;
-            self.must_rewind = false;
-            self.next_chores = Instant::now();
+    /// The periodic work.
+    fn tick(&mut self, consumer: &mut impl GroupConsumer, now: Now) -> anyhow::Result<()> {
+        self.tick_at = now.steady + TICK_PERIOD;
+        self.next_rules = self.settings.reloads.take().or(self.next_rules.take());
+        if self.session.phase() == Phase::Routing {
+            self.session.catch_up(consumer, now.steady);
         }
-        Ok(())
-    }
-
-    /// Finds where the partitions go on, and starts their cursors there. `None` means that Kafka cannot say yet.
-    fn resume(&mut self, member: &Member, partitions: &[Partition]) -> anyhow::Result<Option<Vec<Resume>>> {
-        self.router.status.beat();
-        let Some(resumes) = member.resume_points(partitions, |partition| self.starts.offset(partition))? else {
-            self.router.status.set_ready(false);
-            return Ok(None);
-        };
-        self.router.metrics.input_lost.inc_by(resumes.iter().map(|resume| resume.report_loss("routed")).sum());
-        self.assignment.resume(&resumes, Now::read().wall.timestamp_millis());
-        Ok(Some(resumes))
-    }
-
-    fn do_chores(&mut self, member: &mut Member, now: Now) -> anyhow::Result<()> {
-        self.next_chores = now.steady + CHORE_PERIOD;
-        if !self.must_rewind {
-            self.assignment.catch_up(&member.positions());
-            if self.filling.tally.records() == 0 && self.assignment.has_unsealed() {
-                self.filling.pace.due_by(now.steady);
-            }
-        }
-        let metrics = &self.router.metrics;
-        metrics.assigned_partitions.set(self.assignment.iter_mut().len() as i64);
-        for cursor in self.assignment.iter_mut() {
-            let lag = cursor.lag(member.known_end(&cursor.partition), now.wall.timestamp_millis());
+        let (metrics, health) = (&self.settings.metrics, consumer.health(now.steady));
+        metrics.assigned_partitions.set(self.session.cursors.iter_mut().len() as i64);
+        metrics.paused_partitions.set(health.paused_partitions as i64);
+        metrics.input_resets.inc_by(health.resets);
+        for cursor in self.session.cursors.iter_mut() {
+            let lag = cursor.lag(consumer.known_end(&cursor.partition), now.wall.timestamp_millis());
             metrics.set_lag(&cursor.partition, lag.records, lag.millis);
         }
-        self.router.status.set_ready(member.is_ready(&self.sorter.topology().input.topics[0]));
-        self.reload(member)
-    }
 
-    fn reload(&mut self, member: &Member) -> anyhow::Result<()> {
-        if let Some(topology) = self.router.reloads.take() {
-            // No transaction holds the work of two sets of rules.
-            self.commit_all(member)?;
-            self.rule_metrics = self.router.metrics.for_rules(&topology);
-            info!("the rules {} are in force", topology.hash);
-            self.sorter = Sorter::new(topology, mem::take(&mut self.sorter.limits));
-        }
+        // Counted in ticks, so that a pause of the whole process does not count.
+        let stands_still = mem::replace(&mut self.last_steps, self.commits.steps()) == self.last_steps;
+        let is_stuck = stands_still && health.trouble.is_none();
+        self.call_duration = if is_stuck { self.call_duration + TICK_PERIOD } else { Duration::ZERO };
+        let stuck_after = self.settings.stuck_after;
+        ensure!(
+            self.call_duration < stuck_after,
+            "a transaction call has not returned for {stuck_after:?}; a restart ends it"
+        );
+        let slow = (self.call_duration >= SLOW_CALL).then(|| "a transaction is waiting for Kafka".to_owned());
+        self.settings.status.report(Part::Input, health.trouble.or(slow));
         Ok(())
     }
 }

@@ -28,8 +28,8 @@ impl Reloads {
 pub struct RulesFile {
     path: PathBuf,
     first: Arc<Topology>,
-    /// The text, or why there is none: as last judged, and as last seen.
-    judged: Result<String, String>,
+    /// The text, or why there is none: as last checked, and as last seen.
+    checked_text: Result<String, String>,
     seen: Result<String, String>,
     reloads: Reloads,
     metrics: RouterMetrics,
@@ -38,14 +38,14 @@ pub struct RulesFile {
 impl RulesFile {
     pub fn new(path: PathBuf, first: Arc<Topology>, reloads: Reloads, metrics: RouterMetrics) -> Self {
         let text = Ok(first.source.text.clone());
-        Self { path, first, judged: text.clone(), seen: text, reloads, metrics }
+        Self { path, first, checked_text: text.clone(), seen: text, reloads, metrics }
     }
 
     /// Unless `forced`, a change counts once it has been seen twice: half a file can be a valid topology.
     pub fn look(&mut self, forced: bool) {
         let text = read_text(&self.path).map_err(|error| error.to_string());
         let settled = std::mem::replace(&mut self.seen, text.clone()) == text;
-        if !forced && (!settled || text == self.judged) {
+        if !forced && (!settled || text == self.checked_text) {
             return;
         }
         let checked = text.clone().map_err(anyhow::Error::msg).and_then(|text| self.check(&text));
@@ -57,7 +57,7 @@ impl RulesFile {
             }
             Err(cause) => error!("the rules were not reloaded, and the old ones stay in force:\n{cause}"),
         }
-        self.judged = text;
+        self.checked_text = text;
     }
 
     fn check(&self, text: &str) -> anyhow::Result<Arc<Topology>> {

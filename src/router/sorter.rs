@@ -6,19 +6,24 @@ use std::time::Instant;
 use chrono::{DateTime, Utc};
 
 use super::batch::{Batch, Envelope};
+use super::outputs::{OutputId, Outputs};
+use crate::kafka::Fetched;
 use crate::record::dead_letter::{self, CUT_HEADER, DeadReason, REASON_HEADER, SOURCE_HEADER};
 use crate::record::trailer::Source;
 use crate::record::{HeaderBuf, Headers, Record, Severity};
 use crate::rules::Classifier;
 use crate::topology::{self, Topology};
 
+/// librdkafka, and so every reader that is built on it, sees no headers on a record that has more.
+const MAX_HEADERS: usize = 100_000;
+
 /// One input record.
-pub struct Arrival<'a> {
-    pub source: Source<'a>,
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-    pub headers: Headers<'a>,
-    pub timestamp_ms: i64,
+struct Arrival<'a> {
+    source: Source<'a>,
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: Headers<'a>,
+    timestamp_ms: i64,
 }
 
 impl<'a> Arrival<'a> {
@@ -45,31 +50,28 @@ impl Now {
 pub struct Sorter {
     classifier: Classifier,
     needs_timestamp: bool,
-    /// For each lane, its place among the output topics; `None` if it drops.
-    lane_outputs: Vec<Option<usize>>,
-    /// For each output, the most that a record may take. The last is the dead letters'.
-    pub limits: Vec<usize>,
+    /// `None` for a lane that drops.
+    lane_outputs: Vec<Option<OutputId>>,
+    pub outputs: Arc<Outputs>,
     dead_headers: HeaderBuf,
 }
 
 impl Sorter {
-    pub fn new(topology: Arc<Topology>, limits: Vec<usize>) -> Self {
-        let mut outputs = 0..;
+    pub fn new(topology: Arc<Topology>, outputs: Arc<Outputs>) -> Self {
         Self {
-            lane_outputs: topology.lanes.iter().map(|lane| lane.topic.as_ref().and_then(|_| outputs.next())).collect(),
+            lane_outputs: topology.lanes.iter().map(|lane| outputs.find(lane.topic.as_ref()?)).collect(),
             needs_timestamp: topology.annotates_age(),
             classifier: Classifier::new(topology),
-            limits,
+            outputs,
             dead_headers: HeaderBuf::default(),
         }
     }
 
-    pub fn topology(&self) -> &Arc<Topology> {
-        self.classifier.topology()
-    }
-
     #[inline]
-    pub fn sort(&mut self, arrival: &Arrival<'_>, now: Now, batch: &mut Batch) {
+    pub fn sort(&mut self, topic: &str, fetched: &Fetched<'_>, now: Now, batch: &mut Batch) {
+        let &Fetched { partition, offset, key, value, headers, .. } = fetched;
+        let timestamp_ms = fetched.timestamp_ms.unwrap_or_else(|| now.wall.timestamp_millis());
+        let arrival = &Arrival { source: Source { topic, partition, offset }, key, value, headers, timestamp_ms };
         let timestamp = if self.needs_timestamp { DateTime::from_timestamp_millis(arrival.timestamp_ms) } else { None };
         let record = Record { value: arrival.value, headers: arrival.headers, timestamp };
         let mut decision = match self.classifier.classify(&record, now.wall) {
@@ -80,13 +82,16 @@ impl Sorter {
         let envelope = arrival.envelope();
         let mut truncated = false;
         let bytes = self.lane_outputs[verdict.lane].and_then(|output| {
-            let limit = self.limits[output];
-            batch.push(output, &envelope, limit, |out| decision.write_for_lane(arrival.source, out)).or_else(|| {
-                truncated = true;
-                let envelope = within(envelope, limit / 2);
-                let room = limit - envelope.size();
-                batch.push(output, &envelope, usize::MAX, |out| decision.write_truncated(arrival.source, room, out))
-            })
+            let limit = self.outputs[output].record_bytes;
+            let whole_limit = if are_too_many(headers) { 0 } else { limit };
+            batch.push(output, &envelope, whole_limit, |out| decision.write_for_lane(arrival.source, out)).or_else(
+                || {
+                    truncated = true;
+                    let envelope = within(envelope, limit / 2);
+                    let room = limit - envelope.size();
+                    batch.push(output, &envelope, usize::MAX, |out| decision.write_truncated(arrival.source, room, out))
+                },
+            )
         });
 
         let held = batch.tally.count_routed(verdict.lane, &verdict.outcomes, bytes.unwrap_or(0), arrival.timestamp_ms);
@@ -102,8 +107,8 @@ impl Sorter {
     /// The copy of a truncated record is written whole or not at all. Any other dead letter is cut to fit.
     #[cold]
     fn dead_letter(&mut self, arrival: &Arrival<'_>, reason: DeadReason, now: Now, batch: &mut Batch) {
-        let output = self.limits.len() - 1;
-        let (limit, value) = (self.limits[output], arrival.value.unwrap_or_default());
+        let output = self.outputs.dead_letter();
+        let (limit, value) = (self.outputs[output].record_bytes, arrival.value.unwrap_or_default());
         let source = arrival.source.to_string();
         let mark = |headers: &mut HeaderBuf| {
             headers.push(SOURCE_HEADER.as_bytes(), Some(source.as_bytes()));
@@ -137,9 +142,14 @@ impl Sorter {
     }
 }
 
+#[inline]
+fn are_too_many(headers: Headers<'_>) -> bool {
+    headers.packed().len() > 2 * MAX_HEADERS && headers.count() > MAX_HEADERS
+}
+
 /// Leaves off the headers, and then the key, if they would crowd out the record.
 fn within(envelope: Envelope<'_>, room: usize) -> Envelope<'_> {
-    if envelope.size() <= room {
+    if envelope.size() <= room && !are_too_many(envelope.headers) {
         return envelope;
     }
     Envelope { headers: Headers::default(), key: envelope.key.filter(|key| key.len() <= room), ..envelope }

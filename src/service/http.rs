@@ -1,4 +1,4 @@
-//! An HTTP/1 server whose connections are bounded in number, memory and patience. axum's own has no such limits.
+//! An HTTP/1 server whose connections are bounded in number, memory and time. axum's own has no such limits.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -12,7 +12,7 @@ use anyhow::anyhow;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 pub use logging::{LogFormat, logs_json, start_logging};
-pub use status::Status;
+pub use status::{Part, Status};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -21,8 +21,8 @@ use tracing::warn;
 use crate::metrics::Registry;
 
 /// Below the 30 s after which Kubernetes kills a pod.
-const STOP_PATIENCE: Duration = Duration::from_secs(20);
-const FINISH_PATIENCE: Duration = Duration::from_secs(6);
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(6);
 const FILE_CHECK_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct Service {
@@ -49,7 +49,7 @@ impl Service {
             let mut asked = async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
             asked().await;
             stopping.stop();
-            let _ = tokio::time::timeout(STOP_PATIENCE, asked()).await;
+            let _ = tokio::time::timeout(STOP_TIMEOUT, asked()).await;
             warn!("stopping without a last commit; the next start goes on from the one before");
             std::process::exit(1);
         });
@@ -58,20 +58,21 @@ impl Service {
 
     /// Serves `/metrics`, `/healthz` and `/readyz`, and returns the address that was bound.
     pub fn serve_metrics(&self, address: SocketAddr, registry: Registry) -> anyhow::Result<SocketAddr> {
-        let probe =
-            |holds: fn(&Status) -> bool, otherwise: &'static str| {
-                let status = Arc::clone(&self.status);
-                get(async move || {
-                    if holds(&status) { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, otherwise) }
-                })
-            };
+        let probe = |check: fn(&Status) -> Result<(), String>| {
+            let status = Arc::clone(&self.status);
+            get(async move || match check(&status) {
+                Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+                Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+            })
+        };
+        let status = Arc::clone(&self.status);
+        let metrics = async move || {
+            ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], registry.render(status.readiness().is_ok()))
+        };
         let routes = axum::Router::new()
-            .route(
-                "/metrics",
-                get(async move || ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], registry.render())),
-            )
-            .route("/healthz", probe(Status::is_alive, "the loop has stopped turning\n"))
-            .route("/readyz", probe(Status::is_ready, "not in the group, or waiting for Kafka or the destination\n"));
+            .route("/metrics", get(metrics))
+            .route("/healthz", probe(Status::liveness))
+            .route("/readyz", probe(Status::readiness));
         let listener = listen(address, "--metrics-addr")?;
         let address = listener.local_addr()?;
         self.serve(listener, routes)?;
@@ -89,7 +90,7 @@ impl Service {
     pub fn finish(&self) {
         self.closing.send_replace(());
         // A client that is cut off sends its records again.
-        let _ = self.runtime.block_on(async { tokio::time::timeout(FINISH_PATIENCE, self.closing.closed()).await });
+        let _ = self.runtime.block_on(async { tokio::time::timeout(FINISH_TIMEOUT, self.closing.closed()).await });
     }
 
     /// Calls `look` twice a second, and with `true` on SIGHUP.

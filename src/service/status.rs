@@ -2,18 +2,27 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::Instant;
 
 /// Longer than any one wait that a healthy loop makes.
-const MAX_SILENCE_SECONDS: u64 = 60;
+const LIVENESS_TIMEOUT_SECONDS: u64 = 60;
+
+/// What can keep a process from being ready. Trouble in one part causes more in the later ones, so the first is named.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Topics,
+    Input,
+    Output,
+}
 
 #[derive(Debug)]
 pub struct Status {
     began: Instant,
     last_beat_seconds: AtomicU64,
-    ready: AtomicBool,
-    stalled: AtomicBool,
+    /// One for each [`Part`].
+    troubles: Mutex<[Option<String>; 3]>,
     stopping: AtomicBool,
     owner: Thread,
 }
@@ -21,13 +30,11 @@ pub struct Status {
 impl Status {
     /// The calling thread is the one that runs the loop.
     pub fn new() -> Self {
-        let flag = || AtomicBool::new(false);
         Self {
             began: Instant::now(),
             last_beat_seconds: 0.into(),
-            ready: flag(),
-            stalled: flag(),
-            stopping: flag(),
+            troubles: Mutex::new([None, Some("starting".to_owned()), None]),
+            stopping: false.into(),
             owner: thread::current(),
         }
     }
@@ -37,22 +44,30 @@ impl Status {
         self.last_beat_seconds.store(self.began.elapsed().as_secs(), Relaxed);
     }
 
-    pub fn is_alive(&self) -> bool {
-        self.began.elapsed().as_secs().saturating_sub(self.last_beat_seconds.load(Relaxed)) < MAX_SILENCE_SECONDS
+    pub fn liveness(&self) -> Result<(), String> {
+        let silence = self.began.elapsed().as_secs().saturating_sub(self.last_beat_seconds.load(Relaxed));
+        if silence < LIVENESS_TIMEOUT_SECONDS { Ok(()) } else { Err("the loop has stopped turning".to_owned()) }
     }
 
-    /// Whether the input side works.
-    pub fn set_ready(&self, ready: bool) {
-        self.ready.store(ready, Relaxed);
+    /// `None` says that the part works.
+    pub fn report(&self, part: Part, trouble: Option<String>) {
+        self.troubles.lock().unwrap_or_else(PoisonError::into_inner)[part as usize] = trouble;
     }
 
-    /// Whether the output side is held up.
-    pub fn set_stalled(&self, stalled: bool) {
-        self.stalled.store(stalled, Relaxed);
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.ready.load(Relaxed) && !self.stalled.load(Relaxed) && !self.is_stopping()
+    /// The error is the one reason that applies.
+    pub fn readiness(&self) -> Result<(), String> {
+        if self.is_stopping() {
+            return Err("stopping".to_owned());
+        }
+        self.liveness()?;
+        self.troubles
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .flatten()
+            .next()
+            .cloned()
+            .map_or(Ok(()), Err)
     }
 
     pub fn stop(&self) {

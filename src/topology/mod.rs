@@ -13,7 +13,7 @@ use std::{fs, io};
 pub(crate) use check::is_name_character;
 pub(crate) use condition::{Bound, Clause, Condition, Literal, Name, Predicate, Test};
 pub use description::Topology;
-pub(crate) use description::{Aging, Batch, Case, Example, Expectation, Field, Input, Lane, Rule, ScoreEffect, Start};
+pub(crate) use description::{Aging, Batch, Case, Example, Expectation, Field, Lane, Rule, ScoreEffect, Start};
 pub use problem::Problems;
 pub(crate) use problem::{Problem, SourceFile, Span};
 

@@ -1,7 +1,6 @@
 //! `logtriage audit`, with faults planted for it to find.
 
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset};
 use serde_json::json;
 
 use crate::support::trial::{PARTITIONS, Trial, payload};
@@ -20,10 +19,7 @@ fn a_planted_loss_and_a_planted_duplicate_are_both_reported() {
     assert_eq!(trial.audit().0, Some(0));
 
     trial.send("raw", (10..13).map(payload));
-    let saboteur: BaseConsumer = trial.cluster.config().set("group.id", &trial.name).create().unwrap();
-    let mut past_them = TopicPartitionList::new();
-    past_them.add_partition_offset(&trial.topic("raw"), 0, Offset::Offset(13)).unwrap();
-    saboteur.commit(&past_them, CommitMode::Sync).unwrap();
+    trial.commit_offset(&trial.name, "raw", 13, "");
     route(&trial, 13..20);
     let routed = trial.read("high");
     trial.send(

@@ -12,10 +12,8 @@ use rdkafka::admin::{AdminOptions, NewPartitions};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use crate::ingest::Door;
-use crate::support::cluster::{Cluster, Extras};
 use crate::support::process::Process;
-use crate::support::proxy::{Cut, Trigger, proxied_cluster};
+use crate::support::proxy::{Cut, Trigger, cut_a_commit, proxied_cluster};
 use crate::support::trial::{PARTITIONS, Trial, kind_of, noise, payload};
 use crate::support::{PROTOCOLS, eventually, wait_until};
 
@@ -64,10 +62,7 @@ impl Storm<'_> {
             }
             Fault::Leave if self.replicas.len() > 2 => self.replicas.swap_remove(victim).stop(),
             Fault::Join | Fault::Leave => self.replicas.push(self.trial.router(&self.arguments)),
-            Fault::CutCommit(cut) => {
-                *self.trigger.lock().unwrap() = Some(cut);
-                wait_until("a commit is cut", || self.trigger.lock().unwrap().is_none());
-            }
+            Fault::CutCommit(cut) => cut_a_commit(&self.trigger, cut, || ()),
             Fault::AddPartition => {
                 let (topic, count) = (self.trial.topic("raw"), self.partitions.load(Relaxed) + 1);
                 block_on(
@@ -217,67 +212,6 @@ fn a_storm_of_faults_loses_and_doubles_nothing() {
         assert_eq!((code, &report[0]["present"]), (Some(0), &records.into()), "{report:?}");
         eprintln!("{protocol:?}: {count} faults, {records} records, none lost or doubled");
     }
-}
-
-#[test]
-fn a_broker_that_goes_away_is_waited_for() {
-    let trial = Trial::on(Cluster::start(1, &Extras::default())).with_topics();
-    trial.send_ids(0..200_000);
-    let mut door = Door::open(&trial, &["--memory", "16MiB"]);
-    wait_until("routing has begun", || trial.committed() > Some(0));
-    trial.cluster.signal(0, "KILL");
-
-    door.router.await_status("/readyz", 503);
-    let (status, retry_after, _) = door.post("/logs", &[], payload(200_000));
-    assert_eq!((status, retry_after), (503, true));
-    sleep(Duration::from_secs(12));
-    assert_eq!(door.router.get("/healthz").unwrap().0, 200);
-    assert!(door.router.resident_mib() < 16 + 64, "{} MiB", door.router.resident_mib());
-
-    trial.cluster.launch(0);
-    door.router.await_status("/readyz", 200);
-    assert_eq!(trial.assert_exactly_once(), 200_000);
-    door.router.stop();
-}
-
-fn proxied_trial() -> (Trial, Trigger) {
-    let trigger = Trigger::default();
-    let (cluster, brokers) = proxied_cluster(1, &trigger);
-    let mut trial = Trial::on(cluster).with_topics();
-    trial.brokers = brokers;
-    (trial, trigger)
-}
-
-/// The broker aborts the transaction as it starts up, and may leave out the markers.
-#[test]
-fn a_commit_that_dies_with_its_broker_is_settled() {
-    let (trial, trigger) = proxied_trial();
-    let mut router = trial.router(&["-X", "transaction.timeout.ms=4000"]).ready();
-    trial.send_ids(0..1_000);
-    trial.await_routed();
-    *trigger.lock().unwrap() = Some(Cut::Swallow);
-    trial.send_ids(1_000..2_000);
-    wait_until("a commit is swallowed", || trigger.lock().unwrap().is_none());
-    trial.cluster.signal(0, "KILL");
-    router.await_log("waiting for the answer to a commit");
-
-    trial.cluster.launch(0);
-    assert_eq!(trial.assert_exactly_once(), 2_000);
-    router.stop();
-}
-
-#[test]
-fn memory_stays_bounded_while_a_commit_hangs_before_a_backlog() {
-    let (trial, trigger) = proxied_trial();
-    trial.send_ids(0..400_000);
-    *trigger.lock().unwrap() = Some(Cut::Swallow);
-    let router = trial.router(&["--memory", "16MiB"]);
-    let mut peak_mib = 0;
-    wait_until("routing goes on", || {
-        peak_mib = router.resident_mib().max(peak_mib);
-        trial.committed() > Some(20_000)
-    });
-    assert!(trigger.lock().unwrap().is_none() && peak_mib < 16 + 64, "{peak_mib} MiB");
 }
 
 #[test]

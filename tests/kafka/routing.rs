@@ -194,11 +194,7 @@ fn memory_stays_bounded_with_records_of_a_megabyte() {
     let trace = noise(1_000_000);
     trial.send("raw", (0..300).map(|id| format!(r#"{{"id":{id},"level":"info","trace":"{trace}"}}"#)));
     let router = trial.router(&["--memory", "32MiB"]);
-    let mut peak_mib = 0;
-    wait_until("all is routed", || {
-        peak_mib = router.resident_mib().max(peak_mib);
-        trial.committed() == Some(300)
-    });
+    let peak_mib = router.peak_mib_until(|| trial.committed() == Some(300));
     assert!(peak_mib < 32 + 64, "{peak_mib} MiB");
 }
 

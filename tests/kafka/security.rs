@@ -135,7 +135,7 @@ fn every_way_to_log_in_works_under_the_documented_acls() {
     let mutual = format!("security.protocol=SSL\nssl.certificate.pem={certificate}ssl.key.pem={key}");
     for (first, (port, lines)) in (0..).step_by(100).zip([
         (ports[1], mutual),
-        (ports[0], oidc),
+        (ports[0], oidc.clone()),
         (ports[0], sasl("PLAIN")),
         (ports[0], sasl("SCRAM-SHA-512")),
     ]) {
@@ -151,9 +151,12 @@ fn every_way_to_log_in_works_under_the_documented_acls() {
 
     grant(&trial, "run --ingest-addr");
     grant(&trial, "deliver");
-    let door = Door::open(&trial, &["-F", &file]);
+    log_in(&oidc);
+    let (door, granted) = (Door::open(&trial, &["-F", &file]), tokens.posts().len());
+    wait_until("the idle publisher's first token has expired", || tokens.posts().len() > granted + 3);
     assert_eq!(door.post("/logs", &[], payload(400)).0, 200);
     assert_eq!(trial.assert_exactly_once(), 401);
+    assert!(!door.router.stderr().contains("authentication"), "a client logged in with an old token");
     trial.deliver(&["-F", &file]).await_metric("deliver_records_total", 401);
     grant(&trial, "audit");
     assert!(trial.command("audit").args(["-F", &file]).status().unwrap().success());

@@ -1,9 +1,9 @@
 //! What `run` and `check --brokers` make of a cluster or a setting that is wrong.
 
-use crate::support::cluster::Cluster;
-use crate::support::free_port;
+use crate::support::cluster::{Cluster, Extras};
 use crate::support::process::{Process, logtriage};
 use crate::support::trial::{LANES, Trial};
+use crate::support::{free_port, wait_until};
 
 #[test]
 fn missing_topics_are_named_and_can_be_created() {
@@ -65,4 +65,35 @@ fn check_reports_a_compacted_lane_and_a_limit_below_the_inputs() {
     assert!(report.contains(&format!("warning: `{}` takes 5000 bytes", trial.topic("high"))), "{report}");
     assert_eq!(output.status.code(), Some(1));
     trial.router(&[]).fails_with("set cleanup.policy=delete");
+}
+
+#[test]
+fn topics_are_created_to_outlive_a_broker_and_check_warns_of_those_that_would_not() {
+    let stock =
+        Extras { settings: "default.replication.factor=1\nmin.insync.replicas=1".to_owned(), ..Extras::default() };
+    let trial = Trial::on(Cluster::start(3, &stock));
+    trial.create(&trial.topic("high"));
+    let router = trial.router(&["--create-topics"]).ready();
+    assert_eq!(router.stderr().matches("partitions and replication 3").count(), 5);
+    assert_eq!(trial.setting("critical", "min.insync.replicas").as_deref(), Some("2"));
+
+    trial.configure("low", "min.insync.replicas", "1");
+    trial.configure("raw", "cleanup.policy", "compact");
+    let expected =
+        [("high", "has replication 1 on 3"), ("low", "takes records that only one"), ("raw", "is compacted")];
+    wait_until("check warns of each", || {
+        let report = String::from_utf8(trial.command("check").output().unwrap().stderr).unwrap();
+        expected
+            .iter()
+            .all(|(suffix, warning)| report.contains(&format!("warning: `{}` {warning}", trial.topic(suffix))))
+    });
+}
+
+#[test]
+fn a_lone_broker_that_cannot_make_its_transaction_log_ends_in_the_remedy() {
+    let stock = Extras { settings: "transaction.state.log.replication.factor=3".to_owned(), ..Extras::default() };
+    Trial::on(Cluster::start(1, &stock))
+        .with_topics()
+        .router(&[])
+        .fails_with("set transaction.state.log.replication.factor");
 }

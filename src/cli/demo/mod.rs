@@ -3,6 +3,7 @@
 mod board;
 mod traffic;
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,7 +14,7 @@ use super::options::{TopologyOption, address, size};
 use super::print;
 use super::run::{DEFAULT_MAX_BODY, DEFAULT_MEMORY};
 use crate::ingest::{self, Ingest};
-use crate::kafka::{Cluster, InMemoryBroker, Partition, Publisher, Scanner};
+use crate::kafka::{Cluster, InMemoryBroker, Partition, Prefetch, Publisher, RangeReader};
 use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
 use crate::router::{Reloads, Router, Topics};
 use crate::service::{LogFormat, Service, Status, listen, start_logging};
@@ -48,9 +49,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     );
     let topology = args.topology.load_tested()?;
     let (listener, broker) = (listen(args.ingest_addr, "--ingest-addr")?, InMemoryBroker::start()?);
+    let create = |name: &String| broker.create(name, PARTITIONS);
     let topics = Topics {
-        inputs: topology.input.topics.iter().map(|name| broker.create(name, PARTITIONS)).collect::<Result<_, _>>()?,
-        outputs: topology.output_topics().map(|name| broker.create(name, PARTITIONS)).collect::<Result<_, _>>()?,
+        inputs: topology.input.topics.iter().map(create).collect::<Result<_, _>>()?,
+        lanes: topology.lanes.iter().filter_map(|lane| lane.topic.as_ref()).map(create).collect::<Result<_, _>>()?,
+        dead_letter: create(&topology.dead_letter)?,
+        starts: HashMap::new(),
     };
     let (connection, service, registry) = (broker.connection()?, Service::start()?, Registry::new(&topology));
     args.metrics_addr.map(|address| service.serve_metrics(address, registry.clone())).transpose()?;
@@ -70,7 +74,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     )?;
 
     let board = Arc::new(Mutex::new(Board::new(&topology)));
-    watch_outputs(Scanner::new(&connection, "logtriage-demo"), &topics, Arc::clone(&board));
+    watch_outputs(RangeReader::new(&connection, "logtriage-demo"), &topics, Arc::clone(&board));
     let (publisher, cluster) = (publisher()?, Cluster::reach(&connection, &topology.input.group)?);
     let router = Router {
         connection,
@@ -78,6 +82,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         topics,
         instance: "demo".to_owned(),
         memory_bytes: default_size(DEFAULT_MEMORY)?,
+        max_inflated_bytes: Prefetch::DEFAULT_MAX_INFLATED_BYTES,
         metrics: RouterMetrics::new(&registry),
         status: Arc::clone(&service.status),
         reloads: Reloads::default(),
@@ -93,15 +98,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 /// Reads the lanes back, for as long as the process lives.
-fn watch_outputs(scanner: Scanner, topics: &Topics, board: Arc<Mutex<Board>>) {
-    let partitions = topics.outputs.iter().flat_map(|topic| Partition::all_of(&topic.name, topic.partitions));
+fn watch_outputs(reader: RangeReader, topics: &Topics, board: Arc<Mutex<Board>>) {
+    let partitions = topics.outputs().flat_map(|topic| Partition::all_of(&topic.name, topic.partitions));
     let ranges: Vec<_> = partitions.map(|partition| (partition, 0..i64::MAX)).collect();
     thread::spawn(move || {
-        scanner.without_deadline().scan(&ranges, |index, message| {
+        reader.without_deadline().read(&ranges, |index, message| {
             board
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
-                .arrived(&ranges[index].0.topic, message.value().unwrap_or_default());
+                .arrived(&ranges[index].0.topic, message.value.unwrap_or_default());
             ControlFlow::Continue(())
         })
     });
@@ -109,7 +114,7 @@ fn watch_outputs(scanner: Scanner, topics: &Topics, board: Arc<Mutex<Board>>) {
 
 /// Sends traffic from when the router is ready until the duration is over, and then stops the router.
 fn generate(args: &Args, publisher: &Publisher, status: &Status, draw: impl Fn() -> anyhow::Result<()>) {
-    while !status.is_ready() && !status.is_stopping() {
+    while status.readiness().is_err() && !status.is_stopping() {
         thread::sleep(TICK);
     }
     let (began, mut sent) = (Instant::now(), 0);

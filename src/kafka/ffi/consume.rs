@@ -7,28 +7,52 @@ use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use rdkafka::TopicPartitionList;
 use rdkafka::bindings as rd;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
 
+use super::internals::wire_headers;
 use super::{bytes, c_text};
-use crate::kafka::Partition;
-use crate::kafka::context::Context;
-use crate::record::HeaderBuf;
+use crate::kafka::partition::Partition;
+use crate::record::Headers;
+
+fn waiting_events(consumer: &BaseConsumer<impl ConsumerContext>) -> i32 {
+    // SAFETY: the client is alive.
+    unsafe { rd::rd_kafka_outq_len(consumer.client().native_ptr()) }
+}
+
+pub fn has_events(consumer: &BaseConsumer<impl ConsumerContext>) -> bool {
+    waiting_events(consumer) > 0
+}
 
 /// Serves every event that waits, and yields the errors among them. The crate's `poll` gives `None` both after a log
 /// line and on an empty queue.
-pub fn serve_events(consumer: &BaseConsumer<Context>) -> impl Iterator<Item = KafkaError> {
-    super::renew_token(consumer.client());
-    // SAFETY: the client is alive.
-    let waiting = unsafe { rd::rd_kafka_outq_len(consumer.client().native_ptr()) };
+pub fn serve_events(consumer: &BaseConsumer<impl ConsumerContext>) -> impl Iterator<Item = KafkaError> {
     // Always once, which also shows the group that this member is alive.
-    (0..waiting.max(1)).filter_map(|_| consumer.poll(Duration::ZERO)).map(|polled| polled.err().unwrap_or(STRAY_RECORD))
+    let polls = (0..waiting_events(consumer).max(1)).filter_map(|_| consumer.poll(Duration::ZERO));
+    polls.map(|polled| polled.err().unwrap_or(STRAY_RECORD))
+}
+
+/// Fills in the consumer's positions. The crate's call first waits for librdkafka's main thread.
+pub fn positions(consumer: &BaseConsumer<impl ConsumerContext>, list: TopicPartitionList) -> TopicPartitionList {
+    // SAFETY: the client and the list are alive.
+    unsafe { rd::rd_kafka_position(consumer.client().native_ptr(), list.ptr()) };
+    list
+}
+
+/// The partition's end as of the last fetch. It asks no broker.
+pub fn known_end(consumer: &BaseConsumer<impl ConsumerContext>, partition: &Partition) -> Option<i64> {
+    let topic = CString::new(partition.topic.as_str()).ok()?;
+    let (client, mut low, mut high) = (consumer.client().native_ptr(), -1, -1);
+    // SAFETY: every pointer is valid for the call.
+    unsafe { rd::rd_kafka_get_watermark_offsets(client, topic.as_ptr(), partition.index, &raw mut low, &raw mut high) };
+    (high >= 0).then_some(high)
 }
 
 /// Above 0 while the consumer is in a KIP-848 group.
-pub fn member_epoch(consumer: &BaseConsumer<Context>) -> i32 {
+pub fn member_epoch(consumer: &BaseConsumer<impl ConsumerContext>) -> i32 {
     // SAFETY: the client is alive, and the metadata is ours to read and destroy.
     unsafe {
         let Some(metadata) = NonNull::new(rd::rd_kafka_consumer_group_metadata(consumer.client().native_ptr())) else {
@@ -43,18 +67,18 @@ pub fn member_epoch(consumer: &BaseConsumer<Context>) -> i32 {
 /// Stands for a record that reached the crate's queue, where it would be lost.
 const STRAY_RECORD: KafkaError = KafkaError::MessageConsumptionFatal(RDKafkaErrorCode::Fatal);
 
-pub struct RecordQueue {
+pub struct RecordQueue<C: ConsumerContext> {
     queue: *mut rd::rd_kafka_queue_t,
     taken: Vec<Message>,
     /// Boxed, since librdkafka holds its address.
     waiter: Box<Thread>,
     /// The queue points into its client, which must outlive it.
-    consumer: Arc<BaseConsumer<Context>>,
+    consumer: Arc<BaseConsumer<C>>,
 }
 
-impl RecordQueue {
+impl<C: ConsumerContext> RecordQueue<C> {
     /// The calling thread is unparked whenever the queue stops being empty.
-    pub fn new(consumer: Arc<BaseConsumer<Context>>) -> Self {
+    pub fn new(consumer: Arc<BaseConsumer<C>>) -> Self {
         unsafe extern "C" fn wake(_: *mut rd::rd_kafka_t, waiter: *mut c_void) {
             // SAFETY: this is `waiter`, and `drop` disables the callback before it frees that.
             unsafe { &*waiter.cast::<Thread>() }.unpark();
@@ -70,7 +94,7 @@ impl RecordQueue {
     }
 
     /// Sends the partition's records here. Call it before the partition is assigned, or the first go astray.
-    pub fn adopt(&self, partition: &Partition) {
+    pub fn forward(&self, partition: &Partition) {
         let topic = CString::new(partition.topic.as_str()).unwrap_or_default();
         // SAFETY: the client and the queue are alive. Dropping our reference leaves the forwarding in place.
         unsafe {
@@ -83,15 +107,9 @@ impl RecordQueue {
         }
     }
 
-    /// The partition's end as of the last fetch. It asks no broker.
-    pub fn known_end(&self, partition: &Partition) -> Option<i64> {
-        let topic = CString::new(partition.topic.as_str()).ok()?;
-        let (client, mut low, mut high) = (self.consumer.client().native_ptr(), -1, -1);
-        // SAFETY: every pointer is valid for the call.
-        unsafe {
-            rd::rd_kafka_get_watermark_offsets(client, topic.as_ptr(), partition.index, &raw mut low, &raw mut high)
-        };
-        (high >= 0).then_some(high)
+    pub fn len(&self) -> usize {
+        // SAFETY: the queue is alive.
+        unsafe { rd::rd_kafka_queue_length(self.queue) }
     }
 
     /// Up to `most` messages that are already here. The consumer's position moves past all of them at once.
@@ -108,9 +126,8 @@ impl RecordQueue {
     }
 }
 
-impl Drop for RecordQueue {
+impl<C: ConsumerContext> Drop for RecordQueue<C> {
     fn drop(&mut self) {
-        self.taken.clear();
         // SAFETY: the queue is alive, and its messages are gone.
         unsafe {
             rd::rd_kafka_queue_cb_event_enable(self.queue, None, ptr::null_mut());
@@ -136,7 +153,26 @@ impl Drop for Taken<'_> {
     }
 }
 
-/// A record, or an error in its place: see [`Self::error`].
+/// A record as Kafka gave it.
+#[derive(Clone, Copy, Default)]
+pub struct Fetched<'a> {
+    pub topic: &'a [u8],
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+}
+
+impl Fetched<'_> {
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.packed().len()
+    }
+}
+
+/// A record, or an error in its place: see [`Self::fetched`].
 #[repr(transparent)]
 pub struct Message(NonNull<rd::rd_kafka_message_t>);
 
@@ -155,10 +191,30 @@ impl Message {
         unsafe { self.0.as_ref() }
     }
 
-    /// If this is `Some`, the value is the error's text.
     #[inline]
-    pub(in crate::kafka) fn error(&self) -> Option<RDKafkaErrorCode> {
-        (self.raw().err != NO_ERROR).then(|| self.raw().err.into())
+    pub fn fetched(&self) -> Result<Fetched<'_>, RDKafkaErrorCode> {
+        let raw = self.raw();
+        if raw.err != NO_ERROR {
+            return Err(raw.err.into());
+        }
+        // SAFETY: it is a record, which keeps its fetch buffer alive. The timestamp's type need not be asked for.
+        let (key, headers, timestamp_ms) = unsafe {
+            let message = self.0.as_ptr();
+            (
+                bytes(raw.key, raw.key_len),
+                wire_headers(message),
+                rd::rd_kafka_message_timestamp(message, ptr::null_mut()),
+            )
+        };
+        Ok(Fetched {
+            topic: self.topic(),
+            partition: raw.partition,
+            offset: raw.offset,
+            timestamp_ms: (timestamp_ms > 0).then_some(timestamp_ms),
+            key,
+            value: self.payload(),
+            headers: Headers::from_wire(headers),
+        })
     }
 
     #[inline]
@@ -177,58 +233,10 @@ impl Message {
         self.raw().offset
     }
 
+    /// A record's value, or an error's text.
     #[inline]
-    pub fn key(&self) -> Option<&[u8]> {
-        // SAFETY: the message keeps its fetch buffer alive.
-        unsafe { bytes(self.raw().key, self.raw().key_len) }
-    }
-
-    #[inline]
-    pub fn value(&self) -> Option<&[u8]> {
-        // SAFETY: the message keeps its fetch buffer alive.
+    pub fn payload(&self) -> Option<&[u8]> {
+        // SAFETY: the message keeps it alive.
         unsafe { bytes(self.raw().payload, self.raw().len) }
-    }
-
-    #[inline]
-    pub fn timestamp_ms(&self) -> Option<i64> {
-        // SAFETY: the message is alive, and the second argument may be null.
-        Some(unsafe { rd::rd_kafka_message_timestamp(self.raw(), ptr::null_mut()) }).filter(|&millis| millis > 0)
-    }
-
-    /// librdkafka allocates a parser even to find that there are none, so this looks at the count on the wire.
-    #[inline]
-    fn has_no_headers(&self) -> bool {
-        let message = self.raw();
-        // SAFETY: only record format 2 has a leader epoch, and there the header count directly follows the value,
-        // in the buffer that a value of one byte or more points into.
-        unsafe {
-            message.len > 0
-                && rd::rd_kafka_message_leader_epoch(message) >= 0
-                && *message.payload.cast::<u8>().add(message.len) == 0
-        }
-    }
-
-    /// Replaces `out` with the headers, undecoded: the crate panics on a name that is not UTF-8.
-    #[inline]
-    pub fn copy_headers(&self, out: &mut HeaderBuf) {
-        out.clear();
-        if self.has_no_headers() {
-            return;
-        }
-        let (mut headers, mut name, mut value, mut length) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
-        // SAFETY: the message owns its headers, and the pointers are read only after a call has set them.
-        unsafe {
-            if rd::rd_kafka_message_headers(self.0.as_ptr(), &raw mut headers) != NO_ERROR {
-                return;
-            }
-            for index in 0.. {
-                if rd::rd_kafka_header_get_all(headers, index, &raw mut name, &raw mut value, &raw mut length)
-                    != NO_ERROR
-                {
-                    return;
-                }
-                out.push(c_text(name), bytes(value, length));
-            }
-        }
     }
 }

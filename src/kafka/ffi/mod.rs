@@ -1,16 +1,18 @@
 //! The librdkafka calls that the rdkafka crate lacks or makes slow. All of the crate's `unsafe` is here.
 
 mod consume;
+mod internals;
 mod produce;
 mod rights;
 mod token;
 
 use std::ffi::{CStr, c_char, c_void};
 
-pub use consume::{Message, RecordQueue, member_epoch, serve_events};
-pub use produce::{BatchProducer, MaybeReceipt, Outgoing};
+pub use consume::{Fetched, Message, RecordQueue, has_events, known_end, member_epoch, positions, serve_events};
+pub use internals::{Waker, is_pinned_version, set_fetch_bytes};
+pub use produce::{BatchProducer, DeliveryReports, MaybeReceipt, Outgoing, Undelivered};
 pub use rights::authorized_operations;
-pub use token::renew_token;
+pub use token::set_token;
 
 /// # Safety
 /// `pointer` is null, or valid for `length` bytes throughout `'a`.

@@ -9,11 +9,10 @@ use rdkafka::IntoOpaque;
 use rdkafka::bindings::rd_kafka_vtype_t as Argument;
 use rdkafka::bindings::{self as rd, rd_kafka_message_t};
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::producer::{BaseProducer, Producer};
+use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
 use rdkafka::types::RDKafkaRespErr::{self, RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR};
 
-use crate::kafka::Receipt;
-use crate::kafka::context::Context;
+use crate::kafka::receipt::Receipt;
 use crate::record::Headers;
 
 /// How many records go to librdkafka in one call. Few enough to stay in the cache.
@@ -30,40 +29,51 @@ pub struct Outgoing<'a> {
     pub headers: Headers<'a>,
 }
 
-/// The cause, and the topic's name where one is to blame.
-pub type Undelivered = (RDKafkaErrorCode, String);
+pub struct Undelivered {
+    pub code: RDKafkaErrorCode,
+    /// Empty where no record has failed yet.
+    pub topic: String,
+}
 
-struct Topic(NonNull<rd::rd_kafka_topic_t>, String);
+/// A context that keeps the first failure among the delivery reports.
+pub trait DeliveryReports: ProducerContext<DeliveryOpaque = MaybeReceipt> {
+    fn take_undelivered(&self) -> Option<Undelivered>;
+}
+
+struct Topic {
+    handle: NonNull<rd::rd_kafka_topic_t>,
+    name: String,
+}
 
 impl Drop for Topic {
     fn drop(&mut self) {
         // SAFETY: we own this reference, and the client outlives it.
-        unsafe { rd::rd_kafka_topic_destroy(self.0.as_ptr()) }
+        unsafe { rd::rd_kafka_topic_destroy(self.handle.as_ptr()) }
     }
 }
 
-pub struct BatchProducer {
+pub struct BatchProducer<C: DeliveryReports> {
     /// Before `producer`, since topic handles must go first.
     topics: Vec<Topic>,
-    pub producer: BaseProducer<Context>,
+    pub producer: BaseProducer<C>,
     /// Records for one partition, not yet handed over.
     run: Vec<rd_kafka_message_t>,
     run_target: (usize, i32),
 }
 
 // SAFETY: librdkafka's handles may move between threads, and `run` is empty between calls.
-unsafe impl Send for BatchProducer {}
+unsafe impl<C: DeliveryReports> Send for BatchProducer<C> {}
 
-impl BatchProducer {
-    pub fn new<'a>(producer: BaseProducer<Context>, topics: impl Iterator<Item = &'a str>) -> Option<Self> {
+impl<C: DeliveryReports> BatchProducer<C> {
+    pub fn new(producer: BaseProducer<C>, topics: &[&str]) -> Option<Self> {
         let handle = |name: &str| {
             let c_name = CString::new(name).ok()?;
             // SAFETY: the client is alive, and the name is copied.
             let topic =
                 unsafe { rd::rd_kafka_topic_new(producer.client().native_ptr(), c_name.as_ptr(), ptr::null_mut()) };
-            Some(Topic(NonNull::new(topic)?, name.to_owned()))
+            Some(Topic { handle: NonNull::new(topic)?, name: name.to_owned() })
         };
-        let topics = topics.map(handle).collect::<Option<_>>()?;
+        let topics = topics.iter().copied().map(handle).collect::<Option<_>>()?;
         Some(Self { topics, producer, run: Vec::with_capacity(RECORDS_PER_CALL), run_target: (0, 0) })
     }
 
@@ -75,7 +85,7 @@ impl BatchProducer {
         mut self,
         records: impl Iterator<Item = Outgoing<'a>>,
         deadline: Instant,
-        meanwhile: impl FnOnce(&BaseProducer<Context>),
+        meanwhile: impl FnOnce(&BaseProducer<C>),
     ) -> Result<Self, Undelivered> {
         for record in records {
             let has_headers = !record.headers.packed().is_empty();
@@ -101,7 +111,7 @@ impl BatchProducer {
             // SAFETY: `run` is valid for its length, and see `write_all` for the values.
             unsafe {
                 rd::rd_kafka_produce_batch(
-                    self.topics[topic].0.as_ptr(),
+                    self.topics[topic].handle.as_ptr(),
                     partition,
                     0,
                     self.run.as_mut_ptr(),
@@ -131,7 +141,7 @@ impl BatchProducer {
             #[rustfmt::skip]
             let outcome = rd::rd_kafka_producev(
                 self.producer.client().native_ptr(),
-                Argument::RD_KAFKA_VTYPE_RKT, self.topics[record.topic].0.as_ptr(),
+                Argument::RD_KAFKA_VTYPE_RKT, self.topics[record.topic].handle.as_ptr(),
                 Argument::RD_KAFKA_VTYPE_PARTITION, record.partition,
                 Argument::RD_KAFKA_VTYPE_KEY, message.key, message.key_len,
                 Argument::RD_KAFKA_VTYPE_VALUE, message.payload, message.len,
@@ -153,7 +163,7 @@ impl BatchProducer {
             RDKafkaErrorCode::QueueFull if Instant::now() < deadline => self.flush(deadline).map(|()| false),
             refusal => {
                 self.check_reports()?;
-                Err((refusal, self.topics[self.run_target.0].1.clone()))
+                Err(Undelivered { code: refusal, topic: self.topics[self.run_target.0].name.clone() })
             }
         }
     }
@@ -169,14 +179,14 @@ impl BatchProducer {
                 return Ok(());
             }
             if Instant::now() > deadline {
-                return Err((RDKafkaErrorCode::MessageTimedOut, String::new()));
+                return Err(Undelivered { code: RDKafkaErrorCode::MessageTimedOut, topic: String::new() });
             }
         }
     }
 
     fn check_reports(&self) -> Result<(), Undelivered> {
         self.producer.poll(Duration::ZERO);
-        self.producer.context().inbox().undelivered.take().map_or(Ok(()), Err)
+        self.producer.context().take_undelivered().map_or(Ok(()), Err)
     }
 }
 

@@ -3,14 +3,13 @@
 use std::ffi::{CString, c_int};
 use std::time::Duration;
 
+use rdkafka::ClientContext;
 use rdkafka::bindings as rd;
 use rdkafka::client::Client;
 
-use crate::kafka::context::Context;
-
 /// `None` where the broker does not say.
 pub fn authorized_operations(
-    client: &Client<Context>,
+    client: &Client<impl ClientContext>,
     topic: &str,
     timeout: Duration,
 ) -> Option<Vec<rd::rd_kafka_AclOperation_t>> {

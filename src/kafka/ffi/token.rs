@@ -1,21 +1,15 @@
 //! Gives a client its OAUTHBEARER token. The crate's hook takes no extensions, and never runs for an admin client.
 
 use std::ffi::CString;
-use std::sync::atomic::Ordering::Relaxed;
 
+use rdkafka::ClientContext;
 use rdkafka::bindings as rd;
 use rdkafka::client::Client;
 use tracing::warn;
 
-use crate::kafka::context::Context;
+use crate::kafka::oidc::Token;
 
-/// Does nothing unless there is a newer token than the client has. Call it wherever the client is used.
-#[inline]
-pub fn renew_token(client: &Client<Context>) {
-    let Some(token) = client.context().tokens.as_ref().map(|tokens| tokens.current()) else { return };
-    if client.context().token_expires_ms.swap(token.expires_ms, Relaxed) == token.expires_ms {
-        return;
-    }
+pub fn set_token(client: &Client<impl ClientContext>, token: &Token) {
     let c_string = |text: &String| CString::new(text.as_str()).unwrap_or_default();
     let (value, principal) = (c_string(&token.value), c_string(&token.principal));
     let extensions: Vec<_> = token.extensions.iter().map(c_string).collect();

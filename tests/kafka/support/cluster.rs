@@ -133,6 +133,18 @@ impl Cluster {
         self.host.run(&format!("kill -{signal} $(cat {node}.pid)"));
     }
 
+    /// Returns once the node has gone. `TERM` lets it hand its partitions over first.
+    pub fn stop(&self, node: usize, signal: &str) {
+        self.signal(node, signal);
+        self.host.run(&format!("while grep -qs . /proc/$(cat {node}.pid)/cmdline; do sleep 0.1; done"));
+    }
+
+    pub fn restart(&self, node: usize, signal: &str) {
+        self.stop(node, signal);
+        self.launch(node);
+        self.await_all();
+    }
+
     /// Waits until every node answers, and every partition has all its replicas in sync.
     pub fn await_all(&self) {
         let is_whole = |port: &u16| {

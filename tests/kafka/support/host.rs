@@ -1,6 +1,7 @@
 //! Where brokers run: in a container if a Docker engine answers, and otherwise on the local JVM.
 //!
 //! `LOGTRIAGE_TEST_KAFKA=docker` or `jvm` chooses, and `LOGTRIAGE_TEST_IMAGE` names another image.
+//! `LOGTRIAGE_TEST_KAFKA_VERSION` names another version.
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -88,8 +89,10 @@ fn docker_answers() -> bool {
 }
 
 fn version() -> String {
-    let pom = std::fs::read_to_string(POM).unwrap();
-    pom.split("<kafka.version>").nth(1).and_then(|rest| rest.split('<').next()).unwrap().to_owned()
+    std::env::var("LOGTRIAGE_TEST_KAFKA_VERSION").unwrap_or_else(|_| {
+        let pom = std::fs::read_to_string(POM).unwrap();
+        pom.split("<kafka.version>").nth(1).and_then(|rest| rest.split('<').next()).unwrap().to_owned()
+    })
 }
 
 fn jars() -> &'static Path {
@@ -100,6 +103,7 @@ fn jars() -> &'static Path {
             let partial = cache.with_extension("partial");
             let mut maven = Command::new("mvn");
             maven.args(["-q", "-B", "-f", POM, "dependency:copy-dependencies", "-DincludeScope=runtime"]);
+            maven.arg(format!("-Dkafka.version={}", version()));
             let output = maven.arg(format!("-DoutputDirectory={}", partial.display())).output().expect(INSTALL);
             assert!(output.status.success(), "Maven cannot fetch Kafka:\n{}", String::from_utf8_lossy(&output.stdout));
             std::fs::rename(partial, &cache).unwrap();

@@ -103,6 +103,26 @@ impl Process {
         wait_until(&format!("{prefix} is {value}"), || self.metric(prefix) == value as f64);
     }
 
+    /// Also checks that the gauge agrees.
+    #[track_caller]
+    pub fn await_unready(&self, reason: &str) {
+        wait_until(&format!("/readyz says `{reason}`"), || {
+            self.get("/readyz")
+                .is_some_and(|(status, text)| status == 503 && text.contains(reason) && text.lines().count() == 1)
+                && self.metric("ready") == 0.0
+        });
+    }
+
+    #[track_caller]
+    pub fn peak_mib_until(&self, mut is_done: impl FnMut() -> bool) -> usize {
+        let mut peak_mib = 0;
+        wait_until("the work is done", || {
+            peak_mib = self.resident_mib().max(peak_mib);
+            is_done()
+        });
+        peak_mib
+    }
+
     pub fn resident_mib(&self) -> usize {
         let output = Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]).output().unwrap();
         String::from_utf8_lossy(&output.stdout).trim().parse::<usize>().unwrap() >> 10

@@ -8,8 +8,12 @@ use std::time::Duration;
 
 use super::cluster::{Cluster, Extras, Listener};
 use super::free_port;
+use super::trial::Trial;
 
 const END_TXN: [u8; 2] = [0, 26];
+/// InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
+const TO_THE_COORDINATOR: [[u8; 2]; 4] = [[0, 22], [0, 24], [0, 25], END_TXN];
+const TXN_OFFSET_COMMIT: [u8; 2] = [0, 28];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cut {
@@ -19,6 +23,23 @@ pub enum Cut {
     BeforeAnswer,
     /// The request goes nowhere, and its connection stays open until the broker ends it.
     Swallow,
+    /// The same, for the request that takes the offsets to the group's coordinator.
+    SwallowOffsets,
+    /// Until it is taken back, the transaction coordinator is away for the replica with this name.
+    Coordinator(&'static str),
+}
+
+impl Cut {
+    fn applies_to(self, frame: &[u8]) -> bool {
+        let api_key = [frame[4], frame[5]];
+        match self {
+            Self::Coordinator(name) => {
+                TO_THE_COORDINATOR.contains(&api_key) && frame.windows(name.len()).any(|bytes| bytes == name.as_bytes())
+            }
+            Self::SwallowOffsets => api_key == TXN_OFFSET_COMMIT,
+            Self::BeforeRequest | Self::BeforeAnswer | Self::Swallow => api_key == END_TXN,
+        }
+    }
 }
 
 /// Set it, and the next commit through any proxy that shares it takes it.
@@ -31,6 +52,21 @@ pub fn proxied_cluster(nodes: usize, trigger: &Trigger) -> (Arc<Cluster>, String
     let brokers = advertised.iter().map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",");
     let proxied = Listener { name: "PROXIED", protocol: "PLAINTEXT", ports, advertised };
     (Cluster::start(nodes, &Extras { listeners: vec![proxied], ..Extras::default() }), brokers)
+}
+
+pub fn proxied_trial(nodes: usize) -> (Trial, Trigger) {
+    let trigger = Trigger::default();
+    let (cluster, brokers) = proxied_cluster(nodes, &trigger);
+    let mut trial = Trial::on(cluster).with_topics();
+    trial.brokers = brokers;
+    (trial, trigger)
+}
+
+/// Returns once a commit has met the cut. `send` gives the router something to commit.
+pub fn cut_a_commit(trigger: &Trigger, cut: Cut, send: impl FnOnce()) {
+    *trigger.lock().unwrap() = Some(cut);
+    send();
+    super::wait_until("a commit is cut", || trigger.lock().unwrap().is_none());
 }
 
 fn start(port: u16, broker_port: u16, trigger: Trigger) {
@@ -56,16 +92,19 @@ fn relay(mut client: &TcpStream, mut broker: &TcpStream, trigger: &Trigger) -> i
         client.read_exact(&mut frame)?;
         frame.resize(4 + u32::from_be_bytes(frame[..].try_into().unwrap()) as usize, 0);
         client.read_exact(&mut frame[4..])?;
-        let cut = trigger.lock().unwrap().take_if(|_| frame[4..6] == END_TXN);
+        let mut armed = trigger.lock().unwrap();
+        let cut = armed.filter(|cut| cut.applies_to(&frame));
+        armed.take_if(|armed| cut.is_some() && !matches!(armed, Cut::Coordinator(_)));
+        drop(armed);
         match cut {
-            Some(Cut::BeforeRequest) => return Ok(()),
+            Some(Cut::BeforeRequest | Cut::Coordinator(_)) => return Ok(()),
             Some(Cut::BeforeAnswer) => {
                 client.shutdown(Shutdown::Both)?;
                 broker.write_all(&frame)?;
                 thread::sleep(Duration::from_millis(50));
                 return Ok(());
             }
-            Some(Cut::Swallow) => return io::copy(&mut client, &mut io::sink()).map(drop),
+            Some(Cut::Swallow | Cut::SwallowOffsets) => return io::copy(&mut client, &mut io::sink()).map(drop),
             None => {}
         }
         broker.write_all(&frame)?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
@@ -86,6 +86,29 @@ impl Trial {
         wait_until("the topic has leaders", || self.ends(topic).is_some_and(|ends| ends.len() == PARTITIONS as usize));
     }
 
+    pub fn delete(&self, suffix: &str) {
+        let topic = self.topic(suffix);
+        block_on(self.admin().delete_topics(&[&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_until("the topic is gone", || self.ends(&topic).is_some_and(|ends| ends.is_empty()));
+    }
+
+    /// Sets the offset of partition 0, in a group that has no members.
+    pub fn commit_offset(&self, group: &str, suffix: &str, offset: i64, metadata: &str) {
+        let mut list = TopicPartitionList::new();
+        let mut element = list.add_partition(&self.topic(suffix), 0);
+        element.set_offset(Offset::Offset(offset)).unwrap();
+        element.set_metadata(metadata);
+        let outsider: BaseConsumer = self.cluster.config().set("group.id", group).create().unwrap();
+        outsider.commit(&list, CommitMode::Sync).unwrap();
+    }
+
+    pub fn offset_metadata(&self, group: &str, suffix: &str) -> String {
+        let mut list = TopicPartitionList::new();
+        list.add_partition(&self.topic(suffix), 0);
+        let outsider: BaseConsumer = self.cluster.config().set("group.id", group).create().unwrap();
+        outsider.committed_offsets(list, PATIENCE).unwrap().elements()[0].metadata().to_owned()
+    }
+
     pub fn topic(&self, suffix: &str) -> String {
         format!("{}-{suffix}", self.name)
     }
@@ -138,16 +161,18 @@ impl Trial {
         self.cluster.config().create().unwrap()
     }
 
+    pub fn setting(&self, suffix: &str, setting: &str) -> Option<String> {
+        let topic = self.topic(suffix);
+        let mut described =
+            block_on(self.admin().describe_configs([&ResourceSpecifier::Topic(&topic)], &AdminOptions::new())).unwrap();
+        described.remove(0).unwrap().get(setting)?.value.clone()
+    }
+
     pub fn configure(&self, suffix: &str, setting: &str, value: &str) {
         let topic = self.topic(suffix);
         let change = AlterConfig::new(ResourceSpecifier::Topic(&topic)).set(setting, value);
-        let admin = self.admin();
-        block_on(admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
-        wait_until("the setting applies", || {
-            let mut described =
-                block_on(admin.describe_configs([&ResourceSpecifier::Topic(&topic)], &AdminOptions::new())).unwrap();
-            described.remove(0).unwrap().get(setting).unwrap().value.as_deref() == Some(value)
-        });
+        block_on(self.admin().alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_until("the setting applies", || self.setting(suffix, setting).as_deref() == Some(value));
     }
 
     /// Does what retention would.
@@ -217,10 +242,15 @@ impl Trial {
 
     /// Everything that a `read_committed` reader finds, up to the topic's present end.
     pub fn read(&self, suffix: &str) -> Vec<OwnedMessage> {
+        self.read_as("read_committed", suffix)
+    }
+
+    pub fn read_as(&self, isolation_level: &str, suffix: &str) -> Vec<OwnedMessage> {
         let topic = self.topic(suffix);
         let ends = eventually("the topic's end is known", || self.ends(&topic));
         let mut config = self.cluster.config();
         config.set("group.id", "reader").set("enable.auto.commit", "false").set("enable.partition.eof", "true");
+        config.set("isolation.level", isolation_level);
         let reader: BaseConsumer =
             config.set("fetch.wait.max.ms", "10").set("fetch.queue.backoff.ms", "10").create().unwrap();
         let mut list = TopicPartitionList::new();

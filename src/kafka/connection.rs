@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
 use super::context::{Context, KafkaClient};
-use super::ffi::renew_token;
+use super::ffi::is_pinned_version;
 use super::oidc::{self, Tokens};
+use super::secrets::{Secrets, is_secret};
 
 /// Properties that the guarantee rests on: the name, the values that change nothing, and the reason.
 const OWNED: [(&str, &[&str], &str); 16] = [
@@ -31,9 +32,6 @@ const OWNED: [(&str, &[&str], &str); 16] = [
     ("message.max.bytes", &[], "size limits are read from the topics"),
     ("test.mock.num.brokers", &[], "that broker is in memory and keeps no guarantee; see `logtriage demo`"),
 ];
-
-/// A property whose name holds one of these is never shown.
-const SECRET_WORDS: [&str; 6] = ["password", "secret", "key.pem", "passphrase", "oauthbearer.config", "jaas"];
 
 const COMMON_DEFAULTS: [(&str, &str); 6] = [
     ("client.id", "logtriage"),
@@ -66,8 +64,16 @@ impl Connection {
         &self.brokers
     }
 
+    pub(super) fn has_tokens(&self) -> bool {
+        self.tokens.is_some()
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.properties.get(name).map(String::as_str)
+    }
+
+    pub(super) fn number(&self, name: &str) -> Option<usize> {
+        self.get(name)?.parse().ok()
     }
 
     /// Adds `name=value` lines. An error names the line and never shows a value.
@@ -123,6 +129,7 @@ impl Connection {
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
     ) -> anyhow::Result<T> {
+        ensure!(is_pinned_version(), "logtriage was built with a librdkafka other than the one that it bundles");
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers);
         // The vendored OpenSSL does not know where this system keeps its certificates.
@@ -135,23 +142,22 @@ impl Connection {
         for (name, value) in defaults.chain(given).chain(fixed.iter().copied()) {
             config.set(main_name(name), value);
         }
-        config.set_log_level(if self.get("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
-        let secrets = self.secrets();
-        let client: T =
-            config.create_with_context(Context::new(secrets.clone(), self.tokens.clone())).map_err(|error| {
-                let reason = match error {
-                    KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => reason,
-                    other => other.to_string(),
-                };
-                anyhow!("the Kafka settings do not work: {}; check -F and -X", secrets.hide_in(&reason))
-            })?;
-        renew_token(client.core());
+        config.set_log_level(if config.get("debug").is_some() {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Info
+        });
+        let secrets = Secrets::among(&self.properties);
+        let context = Context::new(secrets.clone(), self.tokens.clone(), self.get("debug").is_some());
+        let client: T = config.create_with_context(context).map_err(|error| {
+            let reason = match error {
+                KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => reason,
+                other => other.to_string(),
+            };
+            anyhow!("the Kafka settings do not work: {}; check -F and -X", secrets.hide_in(&reason))
+        })?;
+        client.renew_token();
         Ok(client)
-    }
-
-    fn secrets(&self) -> Secrets {
-        let secret = self.properties.iter().filter(|(name, _)| is_secret(name));
-        Secrets(secret.flat_map(|(_, value)| value.lines()).filter(|line| line.len() > 3).map(str::to_owned).collect())
     }
 }
 
@@ -163,20 +169,6 @@ fn main_name(name: &str) -> &str {
         "fetch.message.max.bytes" => "max.partition.fetch.bytes",
         "delivery.timeout.ms" => "message.timeout.ms",
         other => other,
-    }
-}
-
-fn is_secret(name: &str) -> bool {
-    SECRET_WORDS.iter().any(|word| name.contains(word))
-}
-
-#[derive(Clone)]
-pub struct Secrets(Arc<[String]>);
-
-impl Secrets {
-    pub fn hide_in(&self, text: &str) -> String {
-        let hidden = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"));
-        crate::terminal::printable(&hidden).into_owned()
     }
 }
 
@@ -197,7 +189,7 @@ mod tests {
         let connection = parsed(&text).unwrap();
         let expected = [("sasl.password", "a=b#c"), ("ssl.key.pem", pem)];
         assert_eq!(connection.properties, expected.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
-        assert_eq!(connection.secrets().hide_in("sent a=b#c\n"), r"sent [hidden]\n");
+        assert_eq!(Secrets::among(&connection.properties).hide_in("sent a=b#c\n"), r"sent [hidden]\n");
     }
 
     #[test]

@@ -1,0 +1,237 @@
+//! The transactional producer. Every transaction call goes through here.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseProducer, Producer as _};
+
+use super::connection::Connection;
+use super::context::{Context, KafkaClient};
+use super::ffi::{BatchProducer, Outgoing, Undelivered, Waker};
+use super::offsets::commit_list;
+use super::transaction::{AbortProof, Failure, Outcome, Producer, Transaction};
+use crate::record::Headers;
+
+/// A crashed replica's open transaction holds up readers for this long, plus the broker's sweep of up to 10 s.
+const DEFAULT_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(8);
+/// librdkafka waits this long after a partition's first record before it adds the partition to the transaction.
+const REGISTRATION_DELAY: Duration = Duration::from_millis(1);
+
+pub fn transaction_timeout(connection: &Connection) -> Duration {
+    let given = connection.number("transaction.timeout.ms");
+    given.map_or(DEFAULT_TRANSACTION_TIMEOUT, |millis| Duration::from_millis(millis as u64))
+}
+
+pub struct ProducerSettings<'a> {
+    pub transactional_id: &'a str,
+    pub topics: Vec<&'a str>,
+    /// No request is larger than this, unless it is one record.
+    pub batch_bytes: usize,
+    pub record_bytes: usize,
+    pub init_timeout: Duration,
+    pub waker: Waker,
+}
+
+pub struct TransactionalProducer {
+    /// `None` once a transaction has failed in a way that only a new producer can end.
+    client: Option<BatchProducer<Context>>,
+    timeout: Duration,
+    waker: Waker,
+    /// When Kafka should have written the last transaction's markers, which it does only after it has answered.
+    markers_written_at: Instant,
+}
+
+type Offsets = Transaction<Arc<ConsumerGroupMetadata>>;
+
+impl TransactionalProducer {
+    pub fn start(connection: &Connection, settings: ProducerSettings<'_>) -> Result<Self, Failure> {
+        let timeout = transaction_timeout(connection);
+        let batch_bytes = connection.number("batch.size").unwrap_or(1_000_000).min(settings.batch_bytes).max(1);
+        let defaults = [
+            ("transaction.timeout.ms", &*timeout.as_millis().to_string()),
+            ("compression.type", "lz4"),
+            // Full batches leave at once, and the flush sends the rest.
+            ("linger.ms", &*(timeout.as_millis() / 2).min(1000).to_string()),
+            // Each request reserves room for this many, however few it takes.
+            ("batch.num.messages", "4000"),
+            // The batch that is being written bounds the queue.
+            ("queue.buffering.max.messages", "0"),
+            // Kafka answers a commit before it has finished it, and tells the next transaction to come back.
+            ("retry.backoff.ms", "1"),
+            ("retry.backoff.max.ms", "100"),
+        ];
+        let fixed = [
+            ("transactional.id", settings.transactional_id),
+            ("delivery.report.only.error", "true"),
+            // `has_lost_a_connection` learns of that from the log.
+            ("log.connection.close", "true"),
+            // Bootstrapping again retires the broker handles, but leaves one in the cache of coordinators, where
+            // `send_offsets_to_transaction` then waits on it. A new producer bootstraps instead.
+            ("metadata.recovery.strategy", "none"),
+            ("batch.size", &*batch_bytes.to_string()),
+            ("message.max.bytes", &*(settings.record_bytes + 1000).min(1_000_000_000).to_string()),
+        ];
+        let producer: BaseProducer<Context> =
+            connection.client(&defaults, &fixed).map_err(|error| Failure::Fatal(error.to_string()))?;
+        let client = BatchProducer::new(producer, &settings.topics)
+            .ok_or_else(|| Failure::Fatal("cannot open the topics; check -F and -X".to_owned()))?;
+        client.producer.init_transactions(settings.init_timeout).map_err(|error| failure(&error, &client.producer))?;
+        Ok(Self { client: Some(client), timeout, waker: settings.waker, markers_written_at: Instant::now() })
+    }
+
+    /// Opens the transaction, and writes the offsets and the records.
+    ///
+    /// It is quickest to queue the records first, and send the offsets during the [`REGISTRATION_DELAY`]. But while
+    /// Kafka is finishing the last transaction it refuses the next, and only the offsets are retried promptly then;
+    /// the records would wait a fixed 20 ms.
+    fn write<'a>(&mut self, offsets: &Offsets, records: impl Iterator<Item = Outgoing<'a>>) -> Result<(), Failure> {
+        let client = self.begin()?;
+        let records_first = Instant::now() + REGISTRATION_DELAY >= self.markers_written_at;
+        if !records_first {
+            self.send_offsets(offsets, &client.producer).map_err(|error| failure(&error, &client.producer))?;
+        }
+        let mut offsets_sent = Ok(());
+        let written = client.write_all(records, Instant::now() + self.timeout, |producer| {
+            if records_first {
+                let registration_due = Instant::now() + REGISTRATION_DELAY;
+                offsets_sent = self.send_offsets(offsets, producer).map_err(|error| failure(&error, producer));
+                run_timers_at(registration_due, producer);
+            }
+        });
+        // Either failure causes the other, and a secondary one looks transient.
+        match (written.map_err(write_failure), offsets_sent) {
+            (Ok(client), Ok(())) => self.client = Some(client),
+            (Ok(_) | Err(Failure::Transient(_)), Err(failure)) | (Err(failure), _) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    /// The client is put back only after a success, so any early return destroys it.
+    fn begin(&mut self) -> Result<BatchProducer<Context>, Failure> {
+        let client = self.client.take().ok_or_else(spent)?;
+        client.producer.begin_transaction().map_err(|error| failure(&error, &client.producer))?;
+        Ok(client)
+    }
+
+    fn send_offsets(&self, transaction: &Offsets, producer: &BaseProducer<Context>) -> KafkaResult<()> {
+        let offsets = commit_list(&transaction.offsets);
+        let send = || producer.send_offsets_to_transaction(&offsets, &transaction.group_metadata, self.timeout);
+        let (sent, woken) = self.waker.watch(producer.client(), send);
+        producer.context().inbox().connection_broke |= woken;
+        sent
+    }
+
+    fn end(&mut self) -> Outcome {
+        let Some(client) = self.client.take() else { return Outcome::Unknown(spent()) };
+        let Err(error) = client.producer.commit_transaction(self.timeout) else {
+            self.client = Some(client);
+            return Outcome::Committed;
+        };
+        match failure(&error, &client.producer) {
+            // The coordinator timed the transaction out, since it answers a repeated commit with success. Or a twin
+            // has fenced this producer, and has waited for its markers, after which a further abort undoes nothing.
+            Failure::Fenced => Outcome::aborted(Failure::Fenced),
+            Failure::Transient(cause) if matches!(&error, KafkaError::Transaction(error) if error.is_retriable()) => {
+                client.producer.context().inbox().connection_broke = true;
+                self.client = Some(client);
+                Outcome::Unknown(Failure::Unanswered(cause))
+            }
+            other => Outcome::Unknown(other),
+        }
+    }
+
+    /// After a broken connection librdkafka sends EndTxn again, and the first could still arrive and end a later
+    /// transaction (KAFKA-17754). A new producer has a new epoch, which makes the straggler harmless.
+    /// Any break counts, even one between commits, since librdkafka does not log the same failure twice.
+    fn has_lost_a_connection(&self) -> bool {
+        self.client.as_ref().is_none_or(|BatchProducer { producer, .. }| {
+            producer.renew_token();
+            while producer.in_flight_count() > 0 {
+                producer.poll(Duration::ZERO);
+            }
+            producer.context().inbox().connection_broke
+        })
+    }
+}
+
+impl Producer for TransactionalProducer {
+    type GroupMetadata = Arc<ConsumerGroupMetadata>;
+
+    fn commit<'a>(&mut self, transaction: &Offsets, records: impl Iterator<Item = Outgoing<'a>>) -> Outcome {
+        let began = Instant::now();
+        let outcome = self.write(transaction, records).map_or_else(Outcome::aborted, |()| self.end());
+        // The broker needs about half as long again to write the markers.
+        self.markers_written_at = Instant::now() + began.elapsed() / 2;
+        outcome
+    }
+
+    fn ask_again(&mut self) -> Outcome {
+        // For the events that it serves.
+        self.has_lost_a_connection();
+        self.end()
+    }
+
+    fn repair_markers(
+        &mut self,
+        _: AbortProof,
+        transaction: &Offsets,
+        partitions: impl Iterator<Item = (usize, i32)>,
+    ) -> Result<(), Failure> {
+        let filler = |(topic, partition)| Outgoing {
+            topic,
+            partition,
+            key: None,
+            value: Some(b"{}"),
+            headers: Headers::default(),
+        };
+        let deadline = Instant::now() + self.timeout;
+        let client = self.begin()?.write_all(partitions.map(filler), deadline, |_| ()).map_err(write_failure)?;
+        // The group's partition joins the transaction even if the offsets are then refused as stale.
+        let _ = self.send_offsets(transaction, &client.producer);
+        client.producer.abort_transaction(self.timeout).map_err(|error| failure(&error, &client.producer))?;
+        self.client = Some(client);
+        Ok(())
+    }
+
+    fn is_usable(&mut self) -> bool {
+        !self.has_lost_a_connection()
+    }
+}
+
+fn spent() -> Failure {
+    Failure::Transient("the producer has failed".to_owned())
+}
+
+fn failure(error: &KafkaError, producer: &BaseProducer<Context>) -> Failure {
+    let (code, detail) = match (producer.client().fatal_error(), error) {
+        (Some(fatal), _) => fatal,
+        (None, KafkaError::Transaction(error)) => (error.code(), error.string()),
+        (None, other) => (other.rdkafka_error_code().unwrap_or(Code::Unknown), other.to_string()),
+    };
+    Failure::of(code, &producer.context().secrets.hide_in(&detail), "")
+}
+
+/// When one topic holds a transaction up, the records of all its topics time out or are purged.
+fn write_failure(Undelivered { code, topic }: Undelivered) -> Failure {
+    let detail = match code {
+        Code::MessageTimedOut
+        | Code::PurgeQueue
+        | Code::PurgeInflight
+        | Code::State
+        | Code::Fatal
+        | Code::QueueFull => {
+            format!("cannot write the records: {code}")
+        }
+        _ => format!("cannot write to `{topic}`: {code}"),
+    };
+    Failure::of(code, &detail, &topic)
+}
+
+/// librdkafka's main thread rounds each sleep up to a whole millisecond, so any work makes its timers late. A request
+/// wakes it on time, and a second `begin` is one that it refuses at once and to no effect.
+fn run_timers_at(time: Instant, producer: &BaseProducer<Context>) {
+    std::thread::sleep(time.saturating_duration_since(Instant::now()));
+    let _ = producer.begin_transaction();
+}

@@ -1,0 +1,224 @@
+//! Commits sealed batches, and carries out the steps of [`Recovery`]. It never sleeps, and the time is an argument.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use tracing::{info, warn};
+
+use super::batch::Batch;
+use super::outputs::{OutputId, Outputs};
+use super::recovery::{Recovery, Step};
+use crate::kafka::{AbortProof, DEFAULT_MAX_MESSAGE_BYTES, Failure, Outcome, Producer, Transaction};
+
+/// What the committer needs of Kafka.
+pub trait Brokers {
+    type GroupMetadata: Clone;
+    type Producer: Producer<GroupMetadata = Self::GroupMetadata>;
+
+    /// A producer that takes records of up to `record_bytes`.
+    fn connect(&mut self, outputs: &Outputs, record_bytes: usize) -> Result<Self::Producer, Failure>;
+
+    /// As last seen. `None` if the topic did not exist.
+    fn partitions(&self, topic: &str) -> Option<i32>;
+
+    /// Asks the cluster.
+    fn max_message_bytes(&self, topic: &str) -> Option<usize>;
+}
+
+pub struct Job<G> {
+    pub batch: Batch,
+    pub transaction: Transaction<G>,
+}
+
+/// After one arrives, the group's offsets show the transaction's outcome, or cannot be read until they do.
+pub struct Report<G> {
+    pub job: Job<G>,
+    pub outcome: Outcome,
+    pub duration: Duration,
+    pub outputs: Arc<Outputs>,
+}
+
+pub enum Progress<G> {
+    Finished(Box<Report<G>>),
+    /// Step again at once.
+    Working,
+    /// Step again soon, or when a job comes.
+    Waiting,
+}
+
+enum Task<G> {
+    Commit(Job<G>),
+    AskAgain { job: Job<G>, began: Instant },
+}
+
+/// An aborted transaction whose markers may be missing. Nothing commits until they have been written.
+struct Repair<G> {
+    proof: AbortProof,
+    transaction: Transaction<G>,
+    partitions: BTreeSet<(OutputId, i32)>,
+}
+
+pub struct Committer<B: Brokers> {
+    brokers: B,
+    outputs: Arc<Outputs>,
+    recovery: Recovery,
+    producer: Option<B::Producer>,
+    /// The largest record that the producer takes. Its buffers have this size, so it grows only when it must.
+    record_bytes: usize,
+    /// Whether an earlier producer may have left a transaction open, which the next one ends as it starts.
+    must_fence: bool,
+    repair: Option<Repair<B::GroupMetadata>>,
+    task: Option<Task<B::GroupMetadata>>,
+    /// Why the last attempt to get a producer, or the answer to a commit, came to nothing.
+    waiting_for: Option<Failure>,
+    /// Picks the partition for keyless records.
+    turn: usize,
+}
+
+impl<B: Brokers> Committer<B> {
+    pub fn new(brokers: B, outputs: Arc<Outputs>, instance: &str) -> Self {
+        Self {
+            brokers,
+            outputs,
+            recovery: Recovery::new(instance),
+            producer: None,
+            record_bytes: DEFAULT_MAX_MESSAGE_BYTES,
+            must_fence: true,
+            repair: None,
+            task: None,
+            waiting_for: None,
+            turn: fastrand::usize(..1 << 20),
+        }
+    }
+
+    /// The last job must have been reported.
+    pub fn submit(&mut self, job: Job<B::GroupMetadata>) {
+        if job.batch.largest_record_bytes() > self.record_bytes {
+            self.record_bytes = job.batch.largest_record_bytes().next_power_of_two();
+            self.producer = None;
+        }
+        self.task = Some(Task::Commit(job));
+    }
+
+    /// Whether the process could end now, and leave no transaction open or hanging.
+    pub fn is_settled(&self) -> bool {
+        self.task.is_none() && self.repair.is_none() && !self.must_fence
+    }
+
+    pub fn waiting_for(&self) -> Option<&Failure> {
+        self.waiting_for.as_ref()
+    }
+
+    /// Why batches are not getting through.
+    pub fn trouble(&self, now: Instant) -> Option<&Failure> {
+        self.waiting_for().or(self.recovery.lasting_failure(now))
+    }
+
+    /// Does the next thing that needs Kafka, which blocks for a bounded time. An error means that the router must exit.
+    pub fn step(&mut self, clock: impl Fn() -> Instant) -> anyhow::Result<Progress<B::GroupMetadata>> {
+        let now = clock();
+        if self.recovery.retry_at().is_some_and(|time| now < time) {
+            return Ok(Progress::Waiting);
+        }
+        let is_asking = matches!(self.task, Some(Task::AskAgain { .. }));
+        // An idle producer is replaced too, so that the next record does not wait for that.
+        self.producer.take_if(|producer| !is_asking && !producer.is_usable());
+        let Some(producer) = &mut self.producer else { return self.connect() };
+
+        if let Some(Repair { proof, transaction, partitions }) = &self.repair {
+            let exists = |(output, partition): &&(OutputId, i32)| {
+                self.brokers.partitions(&self.outputs[*output].topic).is_some_and(|count| *partition < count)
+            };
+            let partitions = partitions.iter().filter(exists).map(|&(output, partition)| (output.0, partition));
+            match producer.repair_markers(*proof, transaction, partitions) {
+                Ok(()) => self.repair = None,
+                Err(failure) => {
+                    warn!("cannot make sure that a failed transaction is aborted, and will try again: {failure}");
+                    self.recovery.count(&failure, clock()).map_err(anyhow::Error::msg)?;
+                }
+            }
+            return Ok(Progress::Working);
+        }
+        let (outcome, job, began) = match self.task.take() {
+            None => return Ok(Progress::Waiting),
+            Some(Task::AskAgain { job, began }) => (producer.ask_again(), job, began),
+            Some(Task::Commit(job)) => {
+                self.turn += 1;
+                (producer.commit(&job.transaction, job.batch.outgoing(&self.outputs, self.turn)), job, now)
+            }
+        };
+        self.recover(outcome, job, began, clock())
+    }
+
+    fn connect(&mut self) -> anyhow::Result<Progress<B::GroupMetadata>> {
+        match self.brokers.connect(&self.outputs, self.record_bytes) {
+            Ok(producer) => {
+                self.producer = Some(producer);
+                self.must_fence = false;
+                self.waiting_for.take().inspect(|_| info!("transactions can be started again"));
+                Ok(Progress::Working)
+            }
+            Err(Failure::Fatal(message)) => bail!(message),
+            Err(failure) => {
+                warn!("{failure}");
+                self.waiting_for = Some(failure);
+                Ok(Progress::Waiting)
+            }
+        }
+    }
+
+    fn recover(
+        &mut self,
+        outcome: Outcome,
+        job: Job<B::GroupMetadata>,
+        began: Instant,
+        now: Instant,
+    ) -> anyhow::Result<Progress<B::GroupMetadata>> {
+        self.waiting_for = None;
+        let step = self.recovery.after(&outcome, now);
+        if let Outcome::Aborted(failure, _) | Outcome::Unknown(failure) = &outcome {
+            match step {
+                Step::Exit(message) => bail!(message),
+                Step::AskAgain => {
+                    warn!("waiting for the answer to a commit: {failure}");
+                    self.waiting_for = Some(failure.clone());
+                    self.task = Some(Task::AskAgain { job, began });
+                    return Ok(Progress::Working);
+                }
+                Step::RepairMarkers(proof) => {
+                    let records = job.batch.outgoing(&self.outputs, self.turn);
+                    let partitions = records.map(|record| (OutputId(record.topic), record.partition)).collect();
+                    self.repair = Some(Repair { proof, transaction: job.transaction.clone(), partitions });
+                }
+                Step::LowerLimit { topic } => self.lower_limit(&topic, &job.batch)?,
+                Step::Proceed | Step::Rewind => {}
+            }
+            warn!("a transaction failed, so reading goes on from the group's offsets: {failure}");
+            self.producer = None;
+            self.must_fence = true;
+            self.count_partitions();
+        }
+        let outputs = Arc::clone(&self.outputs);
+        Ok(Progress::Finished(Box::new(Report { job, outcome, duration: now - began, outputs })))
+    }
+
+    fn lower_limit(&mut self, topic: &str, batch: &Batch) -> anyhow::Result<()> {
+        let Some(output) = self.outputs.find(topic) else { return Ok(()) };
+        ensure!(
+            Arc::make_mut(&mut self.outputs)
+                .lower_limit(batch.refused_by(output), self.brokers.max_message_bytes(topic)),
+            "the topic `{topic}` refuses even the smallest records; raise its max.message.bytes"
+        );
+        Ok(())
+    }
+
+    /// A topic may have been made anew with fewer partitions.
+    fn count_partitions(&mut self) {
+        let counts = self.outputs.iter().filter_map(|(id, output)| Some((id, self.brokers.partitions(&output.topic)?)));
+        for (id, count) in counts.collect::<Vec<_>>() {
+            Arc::make_mut(&mut self.outputs)[id].partitions = count;
+        }
+    }
+}

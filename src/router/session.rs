@@ -1,0 +1,96 @@
+//! All that has been read under one assignment since the last rewind. It is never reset, only replaced.
+
+use std::time::{Duration, Instant};
+
+use super::batch::Batch;
+use super::cursor::{Cursor, Cursors};
+use super::pace::Flow;
+use super::sorter::{Now, Sorter};
+use crate::kafka::{GroupConsumer, Interruption, Resume};
+
+const RECORDS_PER_TURN: usize = 256;
+/// More unread records than this in a partition are a backlog.
+const BACKLOG_RECORDS: i64 = 1_000;
+/// The other members wait this long for a last commit. After that the broker refuses it, or makes them wait for it.
+const REBALANCE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Routing,
+    /// Nothing more is read, and what has been read is committed.
+    Finishing {
+        deadline: Option<Instant>,
+    },
+    /// Nothing more is committed. The cursors stay for the lag gauges until the next session begins.
+    Ended,
+}
+
+pub struct Session {
+    phase: Phase,
+    pub cursors: Cursors,
+    pub filling: Batch,
+    flow: Flow,
+    last_record: Instant,
+}
+
+impl Session {
+    pub fn new(resumes: &[Resume], mut filling: Batch, now: Instant, now_ms: i64) -> Self {
+        filling.clear();
+        let cursors = Cursors::new(resumes, now_ms);
+        Self { phase: Phase::Routing, cursors, filling, flow: Flow::CaughtUp, last_record: now }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// `None` is a stop. Only a rebalance has a deadline: otherwise the batch may hold the last copy of its records.
+    pub fn finish(&mut self, cause: Option<Interruption>, now: Instant) {
+        let limit = cause.filter(|&cause| cause != Interruption::Halted).map(|_| now + REBALANCE_TIMEOUT);
+        self.phase = match self.phase {
+            Phase::Routing | Phase::Finishing { deadline: None } => Phase::Finishing { deadline: limit },
+            Phase::Finishing { deadline: Some(deadline) } if now < deadline => self.phase,
+            Phase::Finishing { .. } | Phase::Ended => Phase::Ended,
+        };
+    }
+
+    pub fn end(&mut self) {
+        self.phase = Phase::Ended;
+    }
+
+    /// Sorts the next records into the batch, and tells whether there were any.
+    #[inline]
+    pub fn read(&mut self, consumer: &mut impl GroupConsumer, sorter: &mut Sorter, now: Now) -> anyhow::Result<bool> {
+        let now_ms = now.wall.timestamp_millis();
+        let taken = consumer.take(RECORDS_PER_TURN, |record| {
+            let Some(cursor) = self.cursors.find(record.topic, record.partition) else { return };
+            if cursor.advance(record.offset, record.timestamp_ms.unwrap_or(now_ms)) {
+                sorter.sort(&cursor.partition.topic, record, now, &mut self.filling);
+            }
+        })?;
+        if taken > 0 {
+            self.last_record = now.steady;
+        }
+        let unread = |cursor: &Cursor| Some(cursor.unread(consumer.known_end(&cursor.partition)?));
+        self.flow = if taken == RECORDS_PER_TURN {
+            Flow::Flowing
+        } else if self.cursors.last_found().and_then(unread).is_some_and(|unread| unread > BACKLOG_RECORDS) {
+            Flow::Backlog { last_record: self.last_record }
+        } else {
+            Flow::CaughtUp
+        };
+        Ok(taken > 0)
+    }
+
+    pub fn seal_at(&self) -> Option<Instant> {
+        self.filling.pace.seal_at(self.flow)
+    }
+
+    /// Makes offsets that moved with no record, such as a start offset, due for a commit.
+    pub fn catch_up(&mut self, consumer: &impl GroupConsumer, now: Instant) {
+        self.cursors.catch_up(&consumer.positions());
+        if self.filling.is_empty() && self.cursors.has_unsealed() {
+            self.filling.pace.due_by(now);
+        }
+    }
+}

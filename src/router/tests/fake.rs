@@ -1,0 +1,310 @@
+//! A Kafka in memory with one input partition, and a router on it whose two threads take turns on the test's clock.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::kafka::{
+    AbortProof, Committed, Failure, Fetched, GroupConsumer, GroupError, Health, Interruption, Outcome, Outgoing,
+    Partition, Producer, Resume, TopicInfo, Transaction,
+};
+use crate::metrics::{Registry, RouterMetrics};
+use crate::record::trailer::Trailer;
+use crate::router::committer::{Brokers, Committer, Job, Progress, Report};
+use crate::router::outputs::Outputs;
+use crate::router::poller::{Commits, Poller, Settings, Turn};
+use crate::router::reload::Reloads;
+use crate::router::sorter::Now;
+use crate::service::Status;
+use crate::topology::Topology;
+
+type Generation = u32;
+
+/// How a commit ends, if not well.
+#[derive(Clone, Debug)]
+pub enum Ending {
+    Abort(Failure),
+    Unanswered,
+    Unknown { committed: bool },
+}
+
+#[derive(Default)]
+pub struct Kafka {
+    /// Each value with its timestamp.
+    pub log: Vec<(&'static str, i64)>,
+    pub endings: VecDeque<Ending>,
+    pub interruptions: VecDeque<Interruption>,
+    pub failing_repairs: usize,
+    pub unreadable_offsets: usize,
+    pub producer_is_broken: bool,
+    pub is_away: bool,
+    /// The producer's, in order.
+    pub calls: Vec<&'static str>,
+    /// The source offset of each committed record.
+    routed: Vec<i64>,
+    committed: Option<Committed>,
+    /// The offset and records of a transaction whose commit has been asked for.
+    open: Option<(Committed, Vec<i64>)>,
+    generation: Generation,
+    is_owned: bool,
+    position: usize,
+}
+
+#[derive(Clone, Default)]
+struct Client(Rc<RefCell<Kafka>>);
+
+fn partition() -> Partition {
+    Partition { topic: "logs-raw".to_owned(), index: 0 }
+}
+
+impl GroupConsumer for Client {
+    type GroupMetadata = Generation;
+
+    fn poll(&mut self, _: Instant) -> Result<Option<Interruption>, GroupError> {
+        Ok(self.0.borrow().interruptions.front().copied())
+    }
+
+    /// A few at a time, so that batches end anywhere.
+    fn take(&mut self, _: usize, mut handle: impl FnMut(&Fetched<'_>)) -> anyhow::Result<usize> {
+        let mut kafka = self.0.borrow_mut();
+        let offsets = kafka.position..kafka.log.len().min(kafka.position + if kafka.is_owned { 2 } else { 0 });
+        kafka.position = offsets.end;
+        for offset in offsets.clone() {
+            let (value, timestamp_ms) = kafka.log[offset];
+            let (value, timestamp_ms) = (Some(value.as_bytes()), Some(timestamp_ms));
+            handle(&Fetched { topic: b"logs-raw", offset: offset as i64, value, timestamp_ms, ..Fetched::default() });
+        }
+        Ok(offsets.len())
+    }
+
+    fn resume(&mut self, _: Instant) -> Result<Option<Vec<Resume>>, GroupError> {
+        let mut kafka = self.0.borrow_mut();
+        if let Some(cause) = kafka.interruptions.pop_front().filter(|&cause| cause != Interruption::Halted) {
+            kafka.is_owned = cause == Interruption::Assigned;
+            kafka.generation += 1;
+        }
+        if !kafka.is_owned {
+            return Ok(Some(Vec::new()));
+        }
+        if kafka.open.is_some() || kafka.unreadable_offsets > 0 {
+            kafka.unreadable_offsets = kafka.unreadable_offsets.saturating_sub(1);
+            return Ok(None);
+        }
+        let offset = kafka.committed.as_ref().map_or(0, |committed| committed.offset);
+        kafka.position = offset as usize;
+        Ok(Some(vec![Resume { partition: partition(), offset, committed: kafka.committed.clone() }]))
+    }
+
+    fn group_metadata(&self) -> Option<Generation> {
+        let kafka = self.0.borrow();
+        (kafka.interruptions.front() != Some(&Interruption::Lost)).then_some(kafka.generation)
+    }
+
+    fn positions(&self) -> Vec<(Partition, i64)> {
+        vec![(partition(), self.0.borrow().position as i64)]
+    }
+
+    fn known_end(&self, _: &Partition) -> Option<i64> {
+        Some(self.0.borrow().log.len() as i64)
+    }
+
+    fn health(&mut self, _: Instant) -> Health {
+        Health { trouble: self.0.borrow().is_away.then(|| "away".to_owned()), ..Health::default() }
+    }
+}
+
+impl Kafka {
+    fn end(&mut self) -> Outcome {
+        let (commits, outcome) = match self.endings.pop_front() {
+            Some(Ending::Unanswered) => return Outcome::Unknown(Failure::Unanswered(String::new())),
+            Some(Ending::Unknown { committed }) => (committed, Outcome::Unknown(Failure::Transient(String::new()))),
+            Some(Ending::Abort(failure)) => (false, Outcome::faked_abort(failure)),
+            None => (true, Outcome::Committed),
+        };
+        if let Some((committed, records)) = self.open.take().filter(|_| commits) {
+            self.committed = Some(committed);
+            self.routed.extend(records);
+        }
+        outcome
+    }
+}
+
+impl Producer for Client {
+    type GroupMetadata = Generation;
+
+    fn commit<'a>(
+        &mut self,
+        transaction: &Transaction<Generation>,
+        records: impl Iterator<Item = Outgoing<'a>>,
+    ) -> Outcome {
+        let mut kafka = self.0.borrow_mut();
+        kafka.calls.push("commit");
+        if transaction.group_metadata != kafka.generation {
+            return Outcome::faked_abort(Failure::StaleGeneration(String::new()));
+        }
+        let sources = records.map(|record| Trailer::read(record.value.unwrap()).unwrap().source.offset);
+        kafka.open = Some((transaction.offsets[0].1.clone(), sources.collect()));
+        kafka.end()
+    }
+
+    fn ask_again(&mut self) -> Outcome {
+        self.0.borrow_mut().calls.push("ask");
+        self.0.borrow_mut().end()
+    }
+
+    fn repair_markers(
+        &mut self,
+        _: AbortProof,
+        _: &Transaction<Generation>,
+        _: impl Iterator<Item = (usize, i32)>,
+    ) -> Result<(), Failure> {
+        let mut kafka = self.0.borrow_mut();
+        kafka.calls.push("repair");
+        kafka.producer_is_broken = kafka.failing_repairs > 0;
+        kafka.failing_repairs = kafka.failing_repairs.saturating_sub(1);
+        if kafka.producer_is_broken { Err(Failure::Transient(String::new())) } else { Ok(()) }
+    }
+
+    fn is_usable(&mut self) -> bool {
+        !self.0.borrow().producer_is_broken
+    }
+}
+
+impl Brokers for Client {
+    type GroupMetadata = Generation;
+    type Producer = Self;
+
+    fn connect(&mut self, _: &Outputs, _: usize) -> Result<Self, Failure> {
+        let mut kafka = self.0.borrow_mut();
+        kafka.calls.push("connect");
+        (kafka.producer_is_broken, kafka.open) = (false, None);
+        Ok(self.clone())
+    }
+
+    fn partitions(&self, _: &str) -> Option<i32> {
+        Some(1)
+    }
+
+    fn max_message_bytes(&self, _: &str) -> Option<usize> {
+        None
+    }
+}
+
+struct Thread {
+    committer: Committer<Client>,
+    report: Option<Box<Report<Generation>>>,
+    steps: u64,
+}
+
+impl Commits for Rc<RefCell<Thread>> {
+    type GroupMetadata = Generation;
+
+    fn submit(&mut self, job: Job<Generation>) {
+        self.borrow_mut().committer.submit(job);
+    }
+
+    fn report(&mut self, _: Instant) -> anyhow::Result<Option<Box<Report<Generation>>>> {
+        Ok(self.borrow_mut().report.take())
+    }
+
+    fn steps(&self) -> u64 {
+        self.borrow().steps
+    }
+}
+
+pub struct Rig {
+    pub status: Arc<Status>,
+    client: Client,
+    poller: Poller<Rc<RefCell<Thread>>>,
+    thread: Rc<RefCell<Thread>>,
+    registry: Registry,
+    now: Now,
+}
+
+impl Rig {
+    /// It has its partition, and has committed its start.
+    pub fn routing() -> Self {
+        let (topology, client, now) = (Arc::new(Topology::builtin()), Client::default(), Now::read());
+        let topic =
+            |name: &str| TopicInfo { name: name.to_owned(), partitions: 1, replication: 1, config: Err(String::new()) };
+        let lanes: Vec<_> = topology.lanes.iter().filter_map(|lane| lane.topic.as_deref()).map(topic).collect();
+        let outputs = Arc::new(Outputs::new(&lanes, &topic(&topology.dead_letter)));
+        let committer = Committer::new(client.clone(), Arc::clone(&outputs), "a");
+        let thread = Rc::new(RefCell::new(Thread { committer, report: None, steps: 0 }));
+        let (registry, status) = (Registry::new(&topology), Arc::new(Status::new()));
+        let settings = Settings {
+            topology,
+            outputs,
+            max_batch_weight: 1 << 20,
+            stuck_after: Duration::from_secs(54),
+            metrics: RouterMetrics::new(&registry),
+            status: Arc::clone(&status),
+            reloads: Reloads::default(),
+        };
+        let poller = Poller::new(settings, Rc::clone(&thread), now.steady);
+        let mut rig = Self { status, client, poller, thread, registry, now };
+        rig.kafka().interruptions.push_back(Interruption::Assigned);
+        rig.run_for_millis(100);
+        rig
+    }
+
+    pub fn kafka(&self) -> RefMut<'_, Kafka> {
+        self.client.0.borrow_mut()
+    }
+
+    pub fn append(&mut self, value: &'static str) {
+        self.kafka().log.push((value, self.now.wall.timestamp_millis()));
+    }
+
+    pub fn routed(&self) -> Vec<i64> {
+        let mut routed = self.kafka().routed.clone();
+        routed.sort_unstable();
+        routed
+    }
+
+    /// The sum of the series that start with `logtriage_` and `prefix`.
+    pub fn metric(&self, prefix: &str) -> f64 {
+        let (page, prefix) = (self.registry.render(true), format!("logtriage_{prefix}"));
+        let lines = page.lines().filter(|line| line.starts_with(&prefix));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    pub fn pass_millis(&mut self, millis: u64) {
+        let time = Duration::from_millis(millis);
+        self.now = Now { steady: self.now.steady + time, wall: self.now.wall + time };
+    }
+
+    pub fn turn(&mut self) -> Result<Turn, GroupError> {
+        self.poller.turn(&mut self.client, self.now)
+    }
+
+    /// Tells whether it did anything.
+    pub fn step_committer(&mut self) -> bool {
+        let mut thread = self.thread.borrow_mut();
+        thread.steps += 1;
+        match thread.committer.step(|| self.now.steady).unwrap() {
+            Progress::Finished(report) => thread.report = Some(report),
+            Progress::Working => {}
+            Progress::Waiting => return false,
+        }
+        true
+    }
+
+    pub fn run_for_millis(&mut self, millis: u64) {
+        self.run(millis, Self::step_committer);
+    }
+
+    /// As if the committer were blocked in a call.
+    pub fn poll_for_millis(&mut self, millis: u64) {
+        self.run(millis, |_| false);
+    }
+
+    fn run(&mut self, millis: u64, commit: impl Fn(&mut Self) -> bool) {
+        for passed in (0..millis).step_by(100) {
+            while (self.turn().unwrap() == Turn::Again) | commit(self) {}
+            self.pass_millis((millis - passed).min(100));
+        }
+    }
+}
