@@ -170,3 +170,14 @@ tests:
         exp_alerts:
           - exp_labels: { job: lt, group: pager, severity: critical }
             exp_annotations: { summary: "No replica of a deliver group is running." }
+  - name: a posted record fits no topic
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_ingest_lost_records_total{job="lt", instance="a"}', values: 0x5 1x9 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriageIngestLoss, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: LogtriageIngestLoss
+        exp_alerts:
+          - exp_labels: { job: lt, severity: warning }
+            exp_annotations: { summary: "A posted record was too large to be kept whole anywhere." }

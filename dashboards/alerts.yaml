@@ -54,6 +54,11 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Kafka removed records before they were read.
+      - alert: LogtriageIngestLoss
+        expr: sum by (job) (increase(logtriage_ingest_lost_records_total[30m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A posted record was too large to be kept whole anywhere.
       - alert: LogtriageRulesRefused
         expr: logtriage_rules_last_reload_successful == 0
         for: 2m

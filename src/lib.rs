@@ -32,5 +32,5 @@ mod terminal;
 mod topology;
 
 pub use record::{Headers, Record, Severity, Unroutable};
-pub use rules::{Classifier, Decision};
+pub use rules::{Classified, Classifier, Decision};
 pub use topology::{LoadError, Problems, Topology};

@@ -10,6 +10,7 @@ fn steady_state_allocates_nothing() {
         r#"{"log":"{\"level\":60,\"time\":1773480413589,\"path\":\"/healthz\"}\n","kubernetes":{"namespace_name":"prod","labels":{"app":"shop"}}}"#,
         r#"{"priority":1,"priority":2,"logtriage":{},"category":["a","b"],"message":"2026-03-14 09:26:53 ERROR no"}"#,
         r#"{"cut":"short","level":"fatal","mess"#,
+        r#"{"severity_number":9,"body":"done","attributes":{"customer_tier":"free"},"resource":{"service.name":"shop"}}"#,
         "F0314 09:26:53.589793       1 boot.go:7] no lease",
     ];
     for name in ["default", "severity", "multi-criteria", "smart-buffer", "kubernetes"] {

@@ -49,9 +49,14 @@ fn every_console_block_in_the_docs_shows_what_really_happens() {
 
 #[test]
 fn every_shipped_topology_passes_its_examples() {
-    for (name, warnings) in
-        [("default", 0), ("severity", 0), ("multi-criteria", 1), ("smart-buffer", 0), ("kubernetes", 0)]
-    {
+    for (name, warnings) in [
+        ("default", 0),
+        ("severity", 0),
+        ("multi-criteria", 1),
+        ("smart-buffer", 0),
+        ("kubernetes", 0),
+        ("opentelemetry", 0),
+    ] {
         let (code, report) = json_lines(&format!("logtriage check --json --topology topology/{name}.yaml"));
         assert_eq!((code, report[0]["warnings"].as_array().unwrap().len()), (0, warnings), "{name}");
         assert!(report[0]["examples"].as_u64() >= Some(4));
@@ -101,6 +106,19 @@ fn classify_gives_one_line_for_each_record_in_any_layout() {
         assert_eq!(lanes(input), ["critical", "low"], "{input}");
     }
     assert_eq!(lanes(r"a\000b"), ["binary"]);
+}
+
+#[test]
+fn each_record_of_a_batch_is_classified_and_explained_by_itself() {
+    let captured = "tests/data/collector-request.binpb";
+    for input in [captured.to_owned(), captured.replace("binpb", "json")] {
+        let (_, summary) = json_lines(&format!("logtriage classify --summary --json <{input}"));
+        assert_eq!(summary[0]["lanes"], json!({ "critical": 1, "high": 0, "normal": 0, "low": 19 }), "{input}");
+        let (_, reports) = json_lines(&format!("logtriage explain --json {input}"));
+        assert_eq!((reports.len(), &reports[7]["index"], &reports[7]["lane"]), (20, &json!(7), &json!("critical")));
+    }
+    let (_, reports) = json_lines(r#"logtriage explain --json '[{"level":"info"},{"level":"fatal"}]'"#);
+    assert_eq!(reports.iter().map(|report| &report["lane"]).collect::<Vec<_>>(), ["low", "critical"]);
 }
 
 #[test]

@@ -38,12 +38,16 @@ func inputProducer() *kgo.Client {
 	if !known {
 		fail("unknown codec %q", *codec)
 	}
-	return client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(256<<10),
+	return client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(int32(max(256<<10, 400*perValue()))),
 		kgo.ProducerBatchCompression(chosen), kgo.MaxBufferedRecords(100_000), kgo.MaxBufferedBytes(256<<20))
 }
 
 func createTopics(topics ...string) {
-	check(must(admin.CreateTopics(ctx, int32(*partitions), int16(*nodes), nil, topics...)).Error())
+	var settings map[string]*string
+	if *otlp > 0 {
+		settings = map[string]*string{"max.message.bytes": kadm.StringPtr(fmt.Sprint(max(1<<20, 400*perValue())))}
+	}
+	check(must(admin.CreateTopics(ctx, int32(*partitions), int16(*nodes), settings, topics...)).Error())
 	// Many partitions take a while to get their leaders.
 	for began := time.Now(); time.Since(began) < patience; time.Sleep(100 * time.Millisecond) {
 		if ends, err := admin.ListEndOffsets(ctx, topics...); err == nil && ends.Error() == nil && len(ends) == len(topics) {
@@ -74,11 +78,11 @@ func (t trial) remove() {
 	must(admin.DeleteTopics(ctx, append(t.laneTopics(), t.prefix+"-dead-letter")...))
 }
 
-// backlog returns a topic that holds the workload's first n records; record i is on partition i mod the count.
+// backlog returns a topic that holds the workload's first n records; value i is on partition i mod the count.
 func backlog(w workload, n int) string {
 	topic := fmt.Sprintf("raw-%s-%t-%d-%d-%d", w.shape, w.keyed, w.seed, n, *partitions)
-	if w.critical || *headers > 0 || *codec != "lz4" {
-		topic += fmt.Sprintf("-%t-%d-%s", w.critical, *headers, *codec)
+	if w.critical || *headers > 0 || *codec != "lz4" || *otlp > 0 {
+		topic += fmt.Sprintf("-%t-%d-%s-%d", w.critical, *headers, *codec, *otlp)
 	}
 	if must(admin.ListTopics(ctx)).Has(topic) {
 		if total(must(admin.ListEndOffsets(ctx, topic)).Offsets()) != n {
@@ -94,20 +98,22 @@ func fill(topic string, w workload, n int) {
 	createTopics(topic)
 	producer, start := inputProducer(), time.Now()
 	defer producer.Close()
-	for id := range n {
+	for id := 0; id < n; id += perValue() {
 		send(producer, topic, w, id, start.Add(time.Duration(id)*10*time.Microsecond))
 	}
 	check(producer.Flush(ctx))
 }
 
+// send writes the value that starts with the record id.
 func send(producer *kgo.Client, topic string, w workload, id int, at time.Time) {
-	partition := id % *partitions
-	record := &kgo.Record{Topic: topic, Partition: int32(partition), Key: w.key(id, partition), Value: w.record(id, at), Headers: w.headers(id)}
+	partition := id / perValue() % *partitions
+	record := &kgo.Record{Topic: topic, Partition: int32(partition), Key: w.key(id, partition), Value: w.value(id, at), Headers: w.headers(id)}
 	producer.Produce(ctx, record, func(_ *kgo.Record, err error) { check(err) })
 }
 
+// total counts log records.
 func total(offsets kadm.Offsets) (sum int) {
-	offsets.Each(func(o kadm.Offset) { sum += int(max(o.At, 0)) })
+	offsets.Each(func(o kadm.Offset) { sum += int(max(o.At, 0)) * perValue() })
 	return sum
 }
 

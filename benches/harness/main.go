@@ -30,6 +30,7 @@ var (
 	records    = flag.Int("records", 6_000_000, "size of the backlog")
 	seed       = flag.Uint64("seed", 1, "seed of the workload")
 	shape      = flag.String("shape", "plain", "plain, small (200 B), large (100 KB), or wrapped or text (which the peers do not read)")
+	otlp       = flag.Int("otlp", 0, "send OTLP protobuf with this many records in each value (which the peers do not read)")
 	keyed      = flag.Bool("keyed", false, "give records keys, and check the order of each key")
 	rate       = flag.Int("rate", 10_000, "records a second, for latency")
 	spread     = flag.Int("spread", 1, "partitions that each 5 ms of traffic is spread over, for latency")
@@ -55,6 +56,7 @@ func main() {
 	if measure == nil || flag.NArg() < 2 {
 		fail("usage: run [flags] drain|latency|storm|kills|cases|idle|outage|restart|ingest|deliver ROUTER...  (a router is streams, franz or a logtriage binary)")
 	}
+	*records -= *records % perValue()
 	admin = kadm.NewClient(client())
 	routers := flag.Args()[1:]
 	results := make([][]figures, len(routers))

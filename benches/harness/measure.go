@@ -39,7 +39,7 @@ func drain(router string, w workload) figures {
 		"cpu_ns_per_record":    float64(routerCPU()-cpu) / n,
 		"broker_ns_per_record": float64(brokerCPU()-broker) / n,
 		"peak_mib":             all[0].peakMiB(),
-		"record_bytes":         float64(len(w.record(*records/2, began))),
+		"record_bytes":         float64(len(w.value(*records/2, began)) / perValue()),
 	}
 	if *verified && *topology == "default" {
 		t.verify(w, *records)
@@ -137,7 +137,7 @@ func (t trial) verify(w workload, n int) {
 	stop.Store(true)
 	topics := t.laneTopics()
 	readCommitted(append(topics, t.prefix+"-dead-letter"), &stop, func(r *kgo.Record) {
-		got := gjson.GetManyBytes(r.Value, "id", "priority", "priority_score", "timestamp", "time", "raw")
+		got := gjson.GetManyBytes(r.Value, idPath(), "priority", "priority_score", "timestamp", "time", "raw")
 		id, stamp := int(got[0].Int()), got[3].Str+got[4].Str
 		if words := strings.Fields(got[5].Str); w.shape == "text" {
 			id, stamp = must(strconv.Atoi(words[3])), words[0]
@@ -151,6 +151,10 @@ func (t trial) verify(w workload, n int) {
 		}
 		last := fmt.Appendf(nil, `"logtriage":{"source":"%s/%d/%d","score":%d}}`, t.input, id%*partitions, id / *partitions, score)
 		intact := bytes.HasPrefix(r.Value, sent[:len(sent)-1]) && bytes.HasSuffix(r.Value, last) && gjson.ValidBytes(r.Value)
+		if value := id / perValue(); *otlp > 0 {
+			last = fmt.Appendf(nil, `"source":"%s/%d/%d/%d","score":%d}}`, t.input, value%*partitions, value / *partitions, id%*otlp, score)
+			intact = bytes.Contains(r.Value, []byte(`"resource":{"service.name":`)) && bytes.HasSuffix(r.Value, last) && gjson.ValidBytes(r.Value)
+		}
 		if !intact || len(r.Headers) != *headers || !bytes.Equal(r.Key, w.key(id, id%*partitions)) || r.Topic != topics[lane] || got[1].Str != lanes[lane] || got[2].Num != float64(score) {
 			wrong++
 		}

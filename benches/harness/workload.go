@@ -49,6 +49,13 @@ func (w workload) draw(id int) (facts, *rand.Rand) {
 	return facts{severity, tiers[r.IntN(len(tiers))], events[r.IntN(len(events))]}, r
 }
 
+func (w workload) value(id int, at time.Time) []byte {
+	if *otlp > 0 {
+		return w.request(id, at)
+	}
+	return w.record(id, at)
+}
+
 func (w workload) record(id int, at time.Time) []byte {
 	f, r := w.draw(id)
 	service, stamp := services[r.IntN(len(services))], at.UTC().Format("2006-01-02T15:04:05.000Z")

@@ -30,6 +30,7 @@ spec:
   selector: { app.kubernetes.io/name: logtriage }
   ports:
     - { name: metrics, port: 9464 }
+    - { name: ingest, port: 8080 }
 ---
 # A pod's name survives its restart, so it fences its crashed self at once and gets its partitions back.
 apiVersion: apps/v1
@@ -65,8 +66,14 @@ spec:
             - name: LOGTRIAGE_PROPERTIES
               valueFrom:
                 secretKeyRef: { name: logtriage-kafka, key: properties, optional: true }
+          # HTTP ingest starts if this Secret exists. It adds up to 200 MiB. Make it with:
+          #   kubectl create secret generic logtriage-ingest \
+          #     --from-literal=LOGTRIAGE_INGEST_ADDR=0.0.0.0:8080 --from-literal=LOGTRIAGE_INGEST_TOKEN=...
+          envFrom:
+            - secretRef: { name: logtriage-ingest, optional: true }
           ports:
             - { name: metrics, containerPort: 9464 }
+            - { name: ingest, containerPort: 8080 }
           livenessProbe:
             httpGet: { path: /healthz, port: metrics }
           readinessProbe:

@@ -1,16 +1,23 @@
 //! The account of one input partition, in about a bit a record. Pure.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
-use roaring::RoaringTreemap;
-
+use super::record_set::RecordSet;
 use crate::kafka::Partition;
+
+/// Where a record of the input should be.
+#[derive(Clone, Copy)]
+pub enum Expected {
+    In(usize),
+    Dropped,
+    Unknown,
+}
 
 pub struct Ledger {
     pub partition: Partition,
     /// The offsets that the group has routed.
     routed: Range<i64>,
-    seen: RoaringTreemap,
+    seen: RecordSet,
     /// For each output topic, the time after which retention has left it whole; `None` if it has removed nothing.
     horizons: Vec<Option<i64>>,
     /// For each output topic, the lowest offset that is known to have been routed after its horizon. Offsets are
@@ -20,8 +27,8 @@ pub struct Ledger {
     pub dropped: u64,
     /// Records that retention may have removed from their lane, and offsets that it has removed from the input.
     pub unchecked: u64,
-    pub missing: RoaringTreemap,
-    pub doubled: RoaringTreemap,
+    pub missing: RecordSet,
+    pub doubled: RecordSet,
 }
 
 impl Ledger {
@@ -29,20 +36,20 @@ impl Ledger {
         Self {
             partition,
             routed,
-            seen: RoaringTreemap::new(),
+            seen: RecordSet::default(),
             sure_from: horizons.iter().map(|horizon| if horizon.is_some() { i64::MAX } else { 0 }).collect(),
             horizons,
             present: 0,
             dropped: 0,
             unchecked: 0,
-            missing: RoaringTreemap::new(),
-            doubled: RoaringTreemap::new(),
+            missing: RecordSet::default(),
+            doubled: RecordSet::default(),
         }
     }
 
-    pub(super) fn found_in_output(&mut self, offset: i64, routed_ms: i64) {
-        if !self.seen.insert(offset as u64) {
-            self.doubled.insert(offset as u64);
+    pub(super) fn found_in_output(&mut self, offset: i64, index: Option<u32>, routed_ms: i64) {
+        if !self.seen.insert(offset, index) {
+            self.doubled.insert(offset, index);
         }
         for (horizon, sure_from) in self.horizons.iter().zip(&mut self.sure_from) {
             if horizon.is_some_and(|horizon| routed_ms > horizon) {
@@ -63,31 +70,30 @@ impl Ledger {
         first..self.routed.end
     }
 
-    /// `output` tells where the record belongs, or `None` if its lane drops it. It is asked only of an absent record.
-    pub(super) fn found_in_input(&mut self, offset: i64, output: impl FnOnce() -> Option<usize>) {
-        if self.seen.contains(offset as u64) {
-            self.present += 1;
-            return;
+    /// Whether the output has a record that stands for the whole value, so that it need not be split.
+    pub(super) fn found_whole(&mut self, offset: i64) -> bool {
+        let is_present = self.seen.contains(offset, None);
+        self.present += u64::from(is_present);
+        if is_present && self.seen.has_part_of(offset) {
+            self.doubled.insert(offset, None);
         }
-        match output() {
-            None => self.dropped += 1,
-            Some(output) if offset < self.sure_from[output] => self.unchecked += 1,
-            Some(_) => drop(self.missing.insert(offset as u64)),
+        is_present
+    }
+
+    pub(super) fn has_part_of(&self, offset: i64) -> bool {
+        self.seen.has_part_of(offset)
+    }
+
+    pub(super) fn found_in_input(&mut self, offset: i64, index: Option<u32>, expected: Expected) {
+        match expected {
+            _ if self.seen.contains(offset, index) => self.present += 1,
+            // It was split under other rules, so there is no telling what it held.
+            _ if index.is_none() && self.has_part_of(offset) => self.unchecked += 1,
+            Expected::Dropped => self.dropped += 1,
+            Expected::In(output) if offset >= self.sure_from[output] => drop(self.missing.insert(offset, index)),
+            Expected::In(_) | Expected::Unknown => self.unchecked += 1,
         }
     }
-}
-
-/// The offsets as runs of neighbours.
-pub fn offset_runs(offsets: &RoaringTreemap) -> impl Iterator<Item = RangeInclusive<u64>> {
-    let mut offsets = offsets.iter().peekable();
-    std::iter::from_fn(move || {
-        let first = offsets.next()?;
-        let mut last = first;
-        while let Some(next) = offsets.next_if_eq(&(last + 1)) {
-            last = next;
-        }
-        Some(first..=last)
-    })
 }
 
 #[cfg(test)]
@@ -99,7 +105,7 @@ mod tests {
         // Output 0 is whole. Output 1 is whole after 1,000 ms, and offset 5 was routed later than that.
         let mut ledger = Ledger::new(Partition { topic: "raw".to_owned(), index: 0 }, 0..10, vec![None, Some(1_000)]);
         for (offset, routed_ms) in [(1, 900), (5, 1_001), (9, 1_002), (9, 1_003)] {
-            ledger.found_in_output(offset, routed_ms);
+            ledger.found_in_output(offset, None, routed_ms);
         }
         assert_eq!(ledger.input_starts_at(1), 1..10);
         for (offset, output) in [
@@ -112,10 +118,10 @@ mod tests {
             (7, Some(0)),
             (9, Some(0)),
         ] {
-            ledger.found_in_input(offset, || output);
+            ledger.found_in_input(offset, None, output.map_or(Expected::Dropped, Expected::In));
         }
         assert_eq!((ledger.present, ledger.dropped, ledger.unchecked), (3, 1, 2));
-        assert_eq!(offset_runs(&ledger.missing).collect::<Vec<_>>(), [2..=2, 6..=7]);
-        assert_eq!(offset_runs(&ledger.doubled).collect::<Vec<_>>(), [9..=9]);
+        assert_eq!(ledger.missing.runs().map(|run| run.offsets).collect::<Vec<_>>(), [2..=2, 6..=7]);
+        assert_eq!(ledger.doubled.runs().map(|run| run.offsets).collect::<Vec<_>>(), [9..=9]);
     }
 }

@@ -1,19 +1,22 @@
 //! Checks the guarantee from outside: every input record below the group's offsets is in the output exactly once.
 
 mod ledger;
+mod record_set;
 
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::Utc;
-pub use ledger::{Ledger, offset_runs};
+use chrono::{DateTime, Utc};
+use ledger::Expected;
+pub use ledger::Ledger;
+pub use record_set::{RecordSet, Run};
 
 use crate::kafka::{Cluster, Committed, Connection, Partition, RangeReader, ensure_known_version};
 use crate::record::trailer::{Source, Trailer};
-use crate::record::{Record, dead_letter};
+use crate::record::{Record, Unroutable, dead_letter};
 use crate::router::OffsetMetadata;
-use crate::rules::Classifier;
+use crate::rules::{Classifier, Decision};
 use crate::topology::Topology;
 
 /// Longer than a crashed replica's transaction stays open.
@@ -124,12 +127,12 @@ impl Audit {
             } else {
                 message.value.and_then(Trailer::read).map(|trailer| trailer.source)
             };
-            if let Some(Source { topic, partition, offset }) = source
+            if let Some(Source { topic, partition, offset, index }) = source
                 && let Ok(found) = ledgers.binary_search_by(|ledger| {
                     (ledger.partition.topic.as_str(), ledger.partition.index).cmp(&(topic, partition))
                 })
             {
-                ledgers[found].found_in_output(offset, message.timestamp_ms.unwrap_or_default());
+                ledgers[found].found_in_output(offset, index, message.timestamp_ms.unwrap_or_default());
             }
             ControlFlow::Continue(())
         })
@@ -146,14 +149,40 @@ impl Audit {
         self.progress.set_message("reading the input");
         self.reader.read(&ranges, |index, message| {
             self.progress.inc(1);
-            ledgers[index].found_in_input(message.offset, || {
-                let record = Record { value: message.value, headers: message.headers, timestamp: None };
-                let topic = classifier
-                    .classify(&record, now)
-                    .map_or(Some(self.topology.dead_letter.as_str()), |decision| decision.topic())?;
-                topics.iter().position(|output| *output == topic)
+            let (ledger, offset) = (&mut ledgers[index], message.offset);
+            if ledger.found_whole(offset) {
+                return ControlFlow::Continue(());
+            }
+            let value = Record { value: message.value, headers: message.headers, timestamp: None };
+            let mut records = Vec::new();
+            classifier.classify_keyed(&value, message.key.map_or(0, <[u8]>::len), now, |record| {
+                records.push((record.index, self.expected(topics, &record.decision)));
             });
+            let is_absent_batch = !ledger.has_part_of(offset) && records.iter().any(|(index, _)| index.is_some());
+            let is_excused = is_absent_batch && may_have_been_dropped_whole(&mut classifier, &value, records[0].1, now);
+            for (index, expected) in records {
+                let is_doubtful = is_excused && matches!(expected, Expected::In(_));
+                ledger.found_in_input(offset, index, if is_doubtful { Expected::Unknown } else { expected });
+            }
             ControlFlow::Continue(())
         })
     }
+
+    fn expected(&self, topics: &[&str], decision: &Result<Decision<'_>, Unroutable>) -> Expected {
+        let topic = decision.as_ref().map_or(Some(self.topology.dead_letter.as_str()), Decision::topic);
+        topics.iter().position(|output| Some(*output) == topic).map_or(Expected::Dropped, Expected::In)
+    }
+}
+
+/// Version 0.1.0 routed a batch as one record: by its first or most severe record, or else by its envelope.
+fn may_have_been_dropped_whole(
+    classifier: &mut Classifier,
+    batch: &Record<'_>,
+    first: Expected,
+    now: DateTime<Utc>,
+) -> bool {
+    let drops = |decision: Result<Decision<'_>, _>| decision.is_ok_and(|decision| decision.topic().is_none());
+    matches!(first, Expected::Dropped)
+        || drops(classifier.classify(batch, now))
+        || drops(classifier.classify_whole(batch, now))
 }

@@ -3,12 +3,11 @@
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use roaring::RoaringTreemap;
 use serde_json::json;
 
 use super::Verdict;
 use super::options::{JsonOption, KafkaOptions, TopologyOption, progress};
-use crate::audit::{Audit, Ledger, offset_runs};
+use crate::audit::{Audit, Ledger, RecordSet, Run};
 use crate::terminal::Table;
 
 #[derive(clap::Args)]
@@ -21,7 +20,7 @@ pub struct Args {
     kafka: KafkaOptions,
 }
 
-type Finding = (&'static str, fn(&Ledger) -> &RoaringTreemap);
+type Finding = (&'static str, fn(&Ledger) -> &RecordSet);
 const FINDINGS: [Finding; 2] = [("missing", |ledger| &ledger.missing), ("doubled", |ledger| &ledger.doubled)];
 
 pub fn run(args: &Args) -> anyhow::Result<Verdict> {
@@ -35,19 +34,17 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     let (missing, doubled) = (total(|ledger| ledger.missing.len()), total(|ledger| ledger.doubled.len()));
     let ok = missing + doubled == 0;
     let findings = FINDINGS.iter().flat_map(|&(kind, offsets)| {
-        ledgers
-            .iter()
-            .flat_map(move |ledger| offset_runs(offsets(ledger)).map(move |run| (kind, &ledger.partition, run)))
+        ledgers.iter().flat_map(move |ledger| offsets(ledger).runs().map(move |run| (kind, &ledger.partition, run)))
     });
 
     let mut out = BufWriter::new(io::stdout().lock());
     if args.output.json {
-        for (kind, partition, run) in findings {
-            writeln!(
-                out,
-                "{}",
-                json!({ "finding": kind, "topic": partition.topic, "partition": partition.index, "first": run.start(), "last": run.end() })
-            )?;
+        for (kind, partition, Run { offsets, indices }) in findings {
+            let mut finding = json!({ "finding": kind, "topic": partition.topic, "partition": partition.index, "first": offsets.start(), "last": offsets.end() });
+            if let Some(indices) = indices {
+                (finding["first_index"], finding["last_index"]) = (json!(indices.start()), json!(indices.end()));
+            }
+            writeln!(out, "{finding}")?;
         }
         writeln!(
             out,
@@ -55,9 +52,11 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             json!({ "ok": ok, "present": present, "dropped": dropped, "unchecked": unchecked, "missing": missing, "doubled": doubled })
         )?;
     } else {
-        for (kind, partition, run) in findings {
+        for (kind, partition, Run { offsets, indices }) in findings {
+            let batch = indices.as_ref().map(|_| format!("{}/", offsets.start())).unwrap_or_default();
+            let run = indices.unwrap_or(offsets);
             let last = if run.start() == run.end() { String::new() } else { format!(" to {}", run.end()) };
-            writeln!(out, "{kind} {partition}/{}{last}", run.start())?;
+            writeln!(out, "{kind} {partition}/{batch}{}{last}", run.start())?;
         }
         let mut table = Table::default();
         table.row([&"input records", &"count", &""]);
@@ -67,7 +66,11 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             &dropped,
             &"by the given topology; if the rules have changed, this can mislead either way",
         ]);
-        table.row([&"unchecked", &unchecked, &"retention has removed the input, or may have removed the output"]);
+        table.row([
+            &"unchecked",
+            &unchecked,
+            &"retention has removed the input or may have removed the output, or 0.1.0 may have dropped the batch",
+        ]);
         table.row([&"missing", &missing]);
         table.row([&"doubled", &doubled]);
         writeln!(

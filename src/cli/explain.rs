@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ use super::options::{JsonOption, TopologyOption};
 use super::print;
 use crate::record::dead_letter::DeadReason;
 use crate::record::{HeaderBuf, Payload, Record, SeveritySource};
-use crate::rules::{Classifier, Decision};
+use crate::rules::{Classified, Classifier, Decision};
 use crate::terminal::{Table, counted, excerpt};
 use crate::topology::{Name, ScoreEffect};
 
@@ -44,16 +44,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         headers.push(name.as_bytes(), Some(value.as_bytes()));
     }
     let mut explained = 0;
-    let mut explain = |value: &[u8]| {
-        let now = Utc::now();
-        let explanation =
-            classifier.classify(&Record { headers: headers.view(), ..Record::new(value) }, now).map(|mut decision| {
-                decision.facts.time = args
-                    .age
-                    .and_then(|age| now.checked_sub_signed(chrono::TimeDelta::from_std(age).ok()?))
-                    .or(decision.facts.time);
-                Explanation::of(&mut decision)
-            });
+    let mut report = |Classified { index, decision, .. }: Classified<'_>, now: DateTime<Utc>| {
+        let explanation = decision.map(|mut decision| {
+            decision.facts.time = args
+                .age
+                .and_then(|age| now.checked_sub_signed(chrono::TimeDelta::from_std(age).ok()?))
+                .or(decision.facts.time);
+            Explanation::of(&mut decision, index)
+        });
         let separator = if explained > 0 { "\n────\n\n" } else { "" };
         explained += 1;
         match (explanation, args.output.json) {
@@ -64,6 +62,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             }
             (Err(reason), false) => print(format_args!("{separator}{reason}, so it becomes a dead letter\n")),
         }
+    };
+    let mut explain = |value: &[u8]| {
+        let (now, mut reported) = (Utc::now(), Ok(()));
+        classifier.classify_each(&Record { headers: headers.view(), ..Record::new(value) }, now, |classified| {
+            if reported.is_ok() {
+                reported = report(classified, now);
+            }
+        });
+        reported
     };
     match &args.record {
         Some(record) if record != "-" && !Path::new(record).is_file() => explain(record.as_bytes())?,
@@ -77,6 +84,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 #[derive(Serialize)]
 struct Explanation {
+    /// In its batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<u32>,
     form: &'static str,
     severity: &'static str,
     severity_from: String,
@@ -111,7 +121,7 @@ struct RuleStep {
 }
 
 impl Explanation {
-    fn of(decision: &mut Decision<'_>) -> Self {
+    fn of(decision: &mut Decision<'_>, index: Option<u32>) -> Self {
         let mut output = Vec::new();
         decision.write(&mut output);
         let facts = &decision.facts;
@@ -132,6 +142,7 @@ impl Explanation {
             }
         };
         Self {
+            index,
             form: match decision.payload {
                 Payload::Object(_) => "a JSON object",
                 Payload::Text(_) => "not a JSON object, so it is wrapped as `raw`",
@@ -179,7 +190,8 @@ fn severity_from(decision: &Decision<'_>) -> String {
 impl fmt::Display for Explanation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut reading = Table::default();
-        reading.row([&"record", &self.form]);
+        let place = self.index.map(|index| format!(", at index {index} of its batch")).unwrap_or_default();
+        reading.row([&"record", &format!("{}{place}", self.form)]);
         reading.row([&"severity", &format!("{} ({})", self.severity, self.severity_from)]);
         let age = humantime::format_duration(Duration::from_secs(self.age_seconds));
         reading.row([

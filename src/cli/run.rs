@@ -10,9 +10,10 @@ use tracing::info;
 use super::options::{KafkaOptions, LogOptions, TopologyOption, address, size};
 use super::startup::Startup;
 use crate::ingest::{self, Ingest};
-use crate::kafka::{Publisher, Right};
+use crate::kafka::Right;
 use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
-use crate::router::{Creation, Preflight, Reloads, Router, RulesFile};
+use crate::router::{Creation, Preflight, Router, RulesFile};
+use crate::rules::CurrentRules;
 use crate::service::{Service, listen};
 use crate::topology::{Topology, is_name_character};
 
@@ -57,12 +58,12 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "HTTP ingest")]
 struct IngestOptions {
-    /// Take POST /logs and POST /events on this address
+    /// Take POST /logs, /events and /v1/logs on this address
     #[arg(long, env = "LOGTRIAGE_INGEST_ADDR", value_name = "ADDRESS", value_parser = address)]
     ingest_addr: Option<SocketAddr>,
-    /// Require this bearer token; prefer the variable
+    /// Require one of these bearer tokens; prefer the variable, which takes one a line
     #[arg(long, env = "LOGTRIAGE_INGEST_TOKEN", hide_env_values = true, value_name = "TOKEN")]
-    ingest_token: Option<String>,
+    ingest_token: Vec<String>,
     /// Allow an address other than loopback without a token
     #[arg(long, env = "LOGTRIAGE_INGEST_WITHOUT_TOKEN", value_parser = BoolishValueParser::new())]
     ingest_without_token: bool,
@@ -74,13 +75,17 @@ struct IngestOptions {
 impl IngestOptions {
     fn bind(&self) -> anyhow::Result<Option<(TcpListener, ingest::Settings)>> {
         let Some(address) = self.ingest_addr else { return Ok(None) };
-        let token = self.ingest_token.as_deref().map(|token| token.trim().to_owned());
-        ensure!(token.as_deref() != Some(""), "the ingest token is empty; give it a value, or leave it unset");
+        let lines = self.ingest_token.iter().flat_map(|tokens| tokens.lines()).map(str::trim);
+        let tokens: Vec<_> = lines.filter(|token| !token.is_empty()).map(str::to_owned).collect();
         ensure!(
-            token.is_some() || address.ip().is_loopback() || self.ingest_without_token,
+            tokens.is_empty() == self.ingest_token.is_empty(),
+            "the ingest token is empty; give it a value, or leave it unset"
+        );
+        ensure!(
+            !tokens.is_empty() || address.ip().is_loopback() || self.ingest_without_token,
             "anyone who can reach {address} could write logs; set LOGTRIAGE_INGEST_TOKEN, or pass --ingest-without-token"
         );
-        Ok(Some((listen(address, "--ingest-addr")?, ingest::Settings { token, max_body_bytes: self.ingest_max_body })))
+        Ok(Some((listen(address, "--ingest-addr")?, ingest::Settings { tokens, max_body_bytes: self.ingest_max_body })))
     }
 }
 
@@ -99,9 +104,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let connection = args.kafka.connection()?;
     let ingest = args.ingest.bind()?;
     let (service, registry) = (Service::start()?, Registry::new(&topology));
-    let (metrics, reloads) = (RouterMetrics::new(&registry), Reloads::default());
-    let mut file = (args.topology.path.clone())
-        .map(|path| RulesFile::new(path, Arc::clone(&topology), reloads.clone(), metrics.clone()));
+    let (metrics, rules) = (RouterMetrics::new(&registry), CurrentRules::new(Arc::clone(&topology)));
+    let mut file = (args.topology.path.clone()).map(|path| RulesFile::new(path, rules.clone(), metrics.clone()));
     service.on_tick_or_hangup(move |forced| file.iter_mut().for_each(|file| file.look(forced)))?;
     let metrics_addr = service.serve_metrics(args.metrics_addr, registry.clone())?;
     let host = gethostname::gethostname().to_string_lossy().replace(|character| !is_name_character(character), "-");
@@ -122,11 +126,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "for ingest, this principal needs Write on the topic `{input}`; grant it"
         );
         info!("taking logs on http://{}/logs", listener.local_addr()?);
-        let publisher = Publisher::new(&connection, &topics.inputs[0])?;
-        service.serve(
-            listener,
-            Ingest::routes(settings, publisher, Arc::clone(&topology), IngestMetrics::new(&registry)),
-        )?;
+        let ends = [&topics.inputs[0], &topics.dead_letter];
+        let ingest = Ingest::new(settings, &connection, ends, rules.clone(), IngestMetrics::new(&registry))?;
+        service.serve(listener, ingest.routes())?;
     }
     let status = Arc::clone(&service.status);
     Router {
@@ -138,7 +140,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         max_inflated_bytes: args.max_inflated,
         metrics,
         status,
-        reloads,
+        rules,
     }
     .run(cluster)?;
     service.finish();

@@ -1,6 +1,7 @@
 //! One lane's consumer, which fills its round and saves its progress.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use super::destination::{Batching, Outcome, Parcel};
@@ -105,6 +106,7 @@ impl Lane {
                 Some(Novelty::Delivered) => self.round.skip(),
                 Some(Novelty::Repeat) | None => {}
             }
+            ControlFlow::Continue(())
         })
     }
 

@@ -10,7 +10,7 @@ use reqwest::{StatusCode, Url};
 use tracing::{error, warn};
 
 use super::destination::{Outcome, Parcel};
-use crate::kafka::{Publisher, Receipt};
+use crate::kafka::{NotStored, Publisher, Receipt};
 use crate::record::dead_letter::{CUT_HEADER, DeadReason, REASON_HEADER, SOURCE_HEADER, STATUS_HEADER};
 use crate::record::trailer::Trailer;
 
@@ -117,7 +117,7 @@ impl Webhook {
         Outcome::Retry { after: after.unwrap_or_default() }
     }
 
-    async fn dead_letter(&self, record: &[u8], place: &str, status: StatusCode) -> Result<(), String> {
+    async fn dead_letter(&self, record: &[u8], place: &str, status: StatusCode) -> Result<(), NotStored> {
         let source = Trailer::read(record).map_or_else(|| place.to_owned(), |trailer| trailer.source.to_string());
         let (room, size) =
             (self.dead_letters.max_record_bytes().saturating_sub(HEADER_ROOM_BYTES), record.len().to_string());
@@ -130,7 +130,7 @@ impl Webhook {
         let (receipt, settled) = Receipt::new(());
         self.dead_letters.send(&record[..record.len().min(room)], &headers, &receipt);
         drop(receipt);
-        settled.await.inspect_err(|_| self.dead_letters.recover())
+        settled.await.map(drop).inspect_err(|cause| self.dead_letters.recover(cause))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads a request's body, within limits on its size, on its time, and on the memory of all bodies together.
 
 use std::io::{self, Read};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,8 +18,10 @@ use super::refusal::Refusal;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 /// All bodies together may take this many times the limit of one, and at least `MIN_BUDGET_BYTES`.
-const BODIES_IN_BUDGET: usize = 4;
-const MIN_BUDGET_BYTES: usize = 64 << 20;
+const BODIES_IN_BUDGET: usize = 5;
+const MIN_BUDGET_BYTES: usize = 80 << 20;
+/// This much of a body is outside the budget, since the number of connections bounds it.
+const FREE_BYTES: usize = 16 << 10;
 const INFLATE_STEP_BYTES: u64 = 64 << 10;
 
 pub struct Budget {
@@ -27,7 +30,20 @@ pub struct Budget {
 }
 
 /// A body's part of the budget, which is taken as its bytes arrive: a header alone reserves nothing.
-pub struct Share(OwnedSemaphorePermit);
+struct Share(OwnedSemaphorePermit);
+
+pub struct ReadBody {
+    bytes: Vec<u8>,
+    _share: Share,
+}
+
+impl Deref for ReadBody {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
 
 impl Budget {
     pub fn new(max_body_bytes: usize) -> Self {
@@ -37,18 +53,18 @@ impl Budget {
         }
     }
 
-    pub async fn read(&self, request: Request) -> Result<(Vec<u8>, Share), Refusal> {
+    pub async fn read(&self, request: Request) -> Result<ReadBody, Refusal> {
         let gzipped = is_gzipped(request.headers())?;
         if request.body().size_hint().lower() > self.max_body_bytes as u64 {
             return Err(Refusal::TooLarge(self.max_body_bytes));
         }
         let mut share = Share(self.take(0)?);
-        let body = self.receive(request.into_body(), &mut share).await?;
+        let bytes = self.receive(request.into_body(), &mut share).await?;
         if !gzipped {
-            return Ok((body, share));
+            return Ok(ReadBody { bytes, _share: share });
         }
         let mut inflated_share = Share(self.take(0)?);
-        Ok((self.inflate(&body, &mut inflated_share).await?, inflated_share))
+        Ok(ReadBody { bytes: self.inflate(&bytes, &mut inflated_share).await?, _share: inflated_share })
     }
 
     async fn receive(&self, mut body: Body, share: &mut Share) -> Result<Vec<u8>, Refusal> {
@@ -79,8 +95,10 @@ impl Budget {
         if total_bytes > self.max_body_bytes {
             return Err(Refusal::TooLarge(self.max_body_bytes));
         }
-        share.0.merge(self.take(total_bytes - share.0.num_permits())?);
-        Ok(())
+        let needed = total_bytes.saturating_sub(FREE_BYTES);
+        share.0.merge(self.take(needed - share.0.num_permits())?);
+        // Each body leaves as much free as it holds, so large ones can never shut smaller ones out.
+        if self.free_bytes.available_permits() < needed { Err(Refusal::Busy) } else { Ok(()) }
     }
 
     fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
@@ -88,21 +106,30 @@ impl Budget {
     }
 }
 
-/// Refuses formats and encodings that are not read. Any other content type is taken as JSON or text.
+/// What the `Content-Type` says, as far as that matters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MediaType {
+    Protobuf,
+    Msgpack,
+    Json,
+    Other,
+}
+
+impl MediaType {
+    pub fn of(headers: &HeaderMap) -> Self {
+        let given = header(headers, CONTENT_TYPE);
+        let known =
+            [("protobuf", Self::Protobuf), ("grpc", Self::Protobuf), ("msgpack", Self::Msgpack), ("json", Self::Json)];
+        known.into_iter().find(|(word, _)| given.contains(word)).map_or(Self::Other, |(_, media_type)| media_type)
+    }
+}
+
+fn header(headers: &HeaderMap, name: HeaderName) -> String {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().trim().to_ascii_lowercase()
+}
+
 fn is_gzipped(headers: &HeaderMap) -> Result<bool, Refusal> {
-    let header = |name: HeaderName| {
-        headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().trim().to_ascii_lowercase()
-    };
-    let content_type = header(CONTENT_TYPE);
-    if content_type.contains("protobuf") || content_type.contains("grpc") {
-        return Err(Refusal::Unsupported(
-            "protobuf is not read; set `encoding: json` in the OTLP exporter, or `encoding.codec: json` in Vector",
-        ));
-    }
-    if content_type.contains("msgpack") {
-        return Err(Refusal::Unsupported("msgpack is not read; set `Format json` in Fluent Bit's http output"));
-    }
-    match header(CONTENT_ENCODING).as_str() {
+    match header(headers, CONTENT_ENCODING).as_str() {
         "" | "identity" => Ok(false),
         "gzip" | "x-gzip" => Ok(true),
         _ => Err(Refusal::Unsupported(

@@ -39,7 +39,8 @@ const COMMON_DEFAULTS: [(&str, &str); 6] = [
     ("allow.auto.create.topics", "false"),
     ("socket.keepalive.enable", "true"),
     ("socket.nagle.disable", "true"),
-    ("reconnect.backoff.max.ms", "1000"),
+    // A broker that is back is found this soon.
+    ("reconnect.backoff.max.ms", "200"),
 ];
 
 /// It has no `Debug`, since it holds secrets.

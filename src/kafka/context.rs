@@ -18,6 +18,7 @@ use tracing::{debug, info, warn};
 use super::ffi::{self, DeliveryReports, MaybeReceipt, Undelivered};
 use super::oidc::Tokens;
 use super::partition::Partition;
+use super::receipt::Place;
 use super::secrets::Secrets;
 
 /// The id of a topic that the client has not heard of yet.
@@ -200,7 +201,13 @@ impl ProducerContext for Context {
     type DeliveryOpaque = MaybeReceipt;
 
     fn delivery(&self, result: &DeliveryResult<'_>, receipt: Self::DeliveryOpaque) {
-        let Err((error, message)) = result else { return };
+        let (error, message) = match result {
+            Ok(stored) => {
+                let place = Place { partition: stored.partition(), offset: stored.offset() };
+                return receipt.0.iter().for_each(|receipt| receipt.stored(place));
+            }
+            Err(failure) => failure,
+        };
         let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
         self.inbox().undelivered.get_or_insert_with(|| Undelivered { code, topic: message.topic().to_owned() });
         receipt.0.iter().for_each(|receipt| receipt.fail(code));

@@ -1,6 +1,7 @@
 //! The fetching half of a consumer: its queue, the size of its fetches, and the partitions that cannot go on.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Instant;
 use std::{mem, thread};
@@ -140,6 +141,7 @@ impl Fetcher {
 
     pub fn forget(&mut self, partition: &Partition) {
         self.state.started.remove(partition);
+        self.queue.discard(partition);
         if let Some(place) = self.state.halts.iter().position(|(halted, _)| halted == partition) {
             self.state.halts.swap_remove(place);
             // A pause outlasts an assignment. Only a partition that librdkafka has never heard of fails.
@@ -173,10 +175,14 @@ impl Fetcher {
         mem::take(&mut self.state.errors)
     }
 
-    /// Hands up to `most` waiting messages to `handle`, and tells how many there were.
+    /// Hands up to `most` waiting messages to `handle`, until that breaks, and tells how many there were.
     #[inline]
-    pub fn take(&mut self, most: usize, mut handle: impl FnMut(&Polled<'_>)) -> anyhow::Result<usize> {
-        let messages = self.queue.take(most);
+    pub fn take(
+        &mut self,
+        most: usize,
+        mut handle: impl FnMut(&Polled<'_>) -> ControlFlow<()>,
+    ) -> anyhow::Result<usize> {
+        let messages = self.queue.peek(most);
         if messages.is_empty() {
             return Ok(0);
         }
@@ -184,26 +190,30 @@ impl Fetcher {
         if ffi::has_events(&self.consumer) {
             self.state.serve_events(&self.consumer);
         }
-        let (records, mut bytes) = (messages.len(), 0);
-        for message in messages.iter() {
-            match message.fetched() {
+        let (mut records, mut bytes) = (0, 0);
+        for message in messages {
+            records += 1;
+            let polled = match message.fetched() {
                 Ok(record) => {
                     bytes += record.size() + RECORD_OVERHEAD_BYTES;
-                    if !self.state.is_halted(record.topic, record.partition) {
-                        handle(&Polled::Record(record));
+                    if self.state.is_halted(record.topic, record.partition) {
+                        continue;
                     }
+                    Polled::Record(record)
                 }
                 Err(Code::PartitionEOF) => {
-                    handle(&Polled::End {
-                        topic: message.topic(),
-                        partition: message.partition(),
-                        offset: message.offset(),
-                    });
+                    Polled::End { topic: message.topic(), partition: message.partition(), offset: message.offset() }
                 }
-                Err(code) => self.state.fetch_failed(&self.consumer, code, message)?,
+                Err(code) => {
+                    self.state.fetch_failed(&self.consumer, code, message)?;
+                    continue;
+                }
+            };
+            if handle(&polled).is_break() {
+                break;
             }
         }
-        drop(messages);
+        self.queue.consume(records);
         self.resize(Take { records, bytes, records_left: self.queue.len() });
         Ok(records)
     }
@@ -224,7 +234,9 @@ impl Fetcher {
 
     /// Unlike the last record's offset, these move past transaction markers and aborted records.
     pub fn positions(&self) -> Vec<(Partition, i64)> {
-        self.state.positions(&self.consumer)
+        let mut positions = self.state.positions(&self.consumer);
+        positions.retain(|(partition, _)| !self.queue.has_peeked(partition));
+        positions
     }
 
     /// The partition's end as of the last fetch. It asks no broker.

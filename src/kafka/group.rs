@@ -1,5 +1,6 @@
 //! What a member of a consumer group offers its owner.
 
+use std::ops::ControlFlow;
 use std::time::Instant;
 
 use tracing::error;
@@ -66,8 +67,8 @@ pub trait GroupConsumer {
     /// Must be called often. An interruption is reported until [`Self::resume`] has dealt with it.
     fn poll(&mut self, now: Instant) -> Result<Option<Interruption>, GroupError>;
 
-    /// Hands up to `most` waiting records to `handle`, and tells how many messages there were.
-    fn take(&mut self, most: usize, handle: impl FnMut(&Fetched<'_>)) -> anyhow::Result<usize>;
+    /// Hands up to `most` waiting records to `handle`, until that breaks, and tells how many messages there were.
+    fn take(&mut self, most: usize, handle: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> anyhow::Result<usize>;
 
     /// Answers the rebalance, if one waits, drops what was fetched ahead, and starts every partition that is left or
     /// new from the group's offsets. `None` means that Kafka cannot give those yet: take nothing, and call it again.

@@ -1,6 +1,7 @@
 //! A member of a consumer group. Rebalances reach its owner as interruptions, to be answered outside any callback.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -354,11 +355,10 @@ impl GroupConsumer for Member {
     }
 
     #[inline]
-    fn take(&mut self, most: usize, mut handle: impl FnMut(&Fetched<'_>)) -> anyhow::Result<usize> {
-        self.fetcher.take(most, |polled| {
-            if let Polled::Record(record) = polled {
-                handle(record);
-            }
+    fn take(&mut self, most: usize, mut handle: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> anyhow::Result<usize> {
+        self.fetcher.take(most, |polled| match polled {
+            Polled::Record(record) => handle(record),
+            Polled::End { .. } => ControlFlow::Continue(()),
         })
     }
 

@@ -34,6 +34,6 @@ pub use partition::Partition;
 pub use producer::{ProducerSettings, TransactionalProducer, transaction_timeout};
 pub use publisher::Publisher;
 pub use range_reader::RangeReader;
-pub use receipt::Receipt;
+pub use receipt::{NotStored, Receipt};
 pub use topic::{DEFAULT_MAX_MESSAGE_BYTES, NewTopic, TopicInfo, TopicState, usable_bytes};
 pub use transaction::{AbortProof, Failure, Outcome, Producer, Transaction};

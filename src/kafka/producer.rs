@@ -235,3 +235,52 @@ fn run_timers_at(time: Instant, producer: &BaseProducer<Context>) {
     std::thread::sleep(time.saturating_duration_since(Instant::now()));
     let _ = producer.begin_transaction();
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use rdkafka::consumer::{BaseConsumer, Consumer};
+    use rdkafka::mocking::{MockCluster, MockCoordinator};
+
+    use super::*;
+    use crate::kafka::offsets::Committed;
+    use crate::kafka::partition::Partition;
+
+    /// On a real cluster this takes a race, which librdkafka's mock can be made to lose each time.
+    #[test]
+    fn offsets_for_a_coordinator_that_has_left_the_cluster_are_sent_once_the_call_is_woken() {
+        let cluster = MockCluster::new(2).unwrap();
+        let move_group_to = |broker| cluster.coordinator(MockCoordinator::Group("g".to_owned()), broker).unwrap();
+        cluster.create_topic("raw", 1, 1).unwrap();
+        cluster.partition_leader("raw", 0, Some(1)).unwrap();
+        cluster.coordinator(MockCoordinator::Transaction("t".to_owned()), 1).unwrap();
+        move_group_to(2);
+        let connection = Connection::new(cluster.bootstrap_servers().split(',').next().unwrap());
+        let consumer: BaseConsumer<Context> = connection.client(&[], &[("group.id", "g")]).unwrap();
+        let offsets = vec![(Partition { topic: "raw".to_owned(), index: 0 }, Committed::default())];
+        let transaction = Transaction { offsets, group_metadata: Arc::new(consumer.group_metadata().unwrap()) };
+        let waker = Waker::default();
+        let settings = ProducerSettings {
+            transactional_id: "t",
+            topics: vec!["raw"],
+            batch_bytes: 1_000,
+            record_bytes: 1_000,
+            init_timeout: Duration::from_secs(60),
+            waker: waker.clone(),
+        };
+        let mut producer = TransactionalProducer::start(&connection, settings).unwrap();
+        assert!(matches!(producer.commit(&transaction, std::iter::empty()), Outcome::Committed));
+
+        cluster.broker_down(2).unwrap();
+        move_group_to(1);
+        // An answer without the broker makes the client retire its handle.
+        producer.client.as_ref().unwrap().producer.client().fetch_metadata(None, Duration::from_secs(60)).unwrap();
+        thread::sleep(Duration::from_secs(1));
+        let commit = thread::spawn(move || producer.commit(&transaction, std::iter::empty()));
+        thread::sleep(Duration::from_secs(2));
+        assert!(!commit.is_finished(), "librdkafka no longer hangs here, so the waker can go");
+        waker.wake_if_blocked(Instant::now());
+        assert!(matches!(commit.join().unwrap(), Outcome::Committed));
+    }
+}

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::connection::Connection;
 use super::context::{Context, KafkaClient};
 use super::ffi::MaybeReceipt;
-use super::receipt::Receipt;
+use super::receipt::{NotStored, Receipt};
 use super::topic::{TopicInfo, usable_bytes};
 
 const MIN_RECORD_BYTES: usize = 1024;
@@ -31,7 +31,13 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(connection: &Connection, topic: &TopicInfo) -> anyhow::Result<Self> {
-        let client = Arc::new(RwLock::new(Self::client(connection, usable_bytes(topic.max_message_bytes()))?));
+        Self::hopeful(connection, topic, 0)
+    }
+
+    /// Also sends records of up to `bytes` that are over the topic's limit, in case compression makes them fit.
+    pub fn hopeful(connection: &Connection, topic: &TopicInfo, bytes: usize) -> anyhow::Result<Self> {
+        let client =
+            Arc::new(RwLock::new(Self::client(connection, usable_bytes(topic.max_message_bytes()).max(bytes))?));
         if connection.has_tokens() {
             let client = Arc::downgrade(&client);
             thread::Builder::new().name("token".to_owned()).spawn(move || keep_token_fresh(&client))?;
@@ -54,6 +60,10 @@ impl Publisher {
         Ok(Client { producer: connection.client(&defaults, &fixed)?, max_record_bytes })
     }
 
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
     /// The most that a record's value and headers may take together.
     pub fn max_record_bytes(&self) -> usize {
         self.client.read().unwrap_or_else(PoisonError::into_inner).max_record_bytes
@@ -61,16 +71,15 @@ impl Publisher {
 
     /// Call it after a failure. It replaces a producer that has broken down, or whose records the topic finds too
     /// large, so that a retry can succeed.
-    pub fn recover(&self) {
+    pub fn recover(&self, cause: &NotStored) {
         let mut client = self.client.write().unwrap_or_else(PoisonError::into_inner);
-        let cause = client.producer.context().inbox().undelivered.take().map(|undelivered| undelivered.code);
-        let max_record_bytes = match (cause, client.producer.client().fatal_error()) {
-            (Some(RDKafkaErrorCode::MessageSizeTooLarge), _) => (client.max_record_bytes / 2).max(MIN_RECORD_BYTES),
-            (_, Some((fatal, _))) => {
+        let max_record_bytes = match client.producer.client().fatal_error() {
+            _ if cause.is_too_large() => (client.max_record_bytes / 2).max(MIN_RECORD_BYTES),
+            Some((fatal, _)) => {
                 warn!("the producer for `{}` broke down, and is replaced: {fatal}", self.topic);
                 client.max_record_bytes
             }
-            _ => return,
+            None => return,
         };
         match Self::client(&self.connection, max_record_bytes) {
             Ok(new) => {

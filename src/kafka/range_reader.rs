@@ -64,12 +64,13 @@ impl RangeReader {
                     Polled::Record(record) => (record.topic, record.partition, record.offset, Some(record)),
                     &Polled::End { topic, partition, offset } => (topic, partition, offset, None),
                 };
-                let Some(index) = open.get(&(topic, partition)).copied() else { return };
+                let Some(index) = open.get(&(topic, partition)).copied() else { return ControlFlow::Continue(()) };
                 let (partition, range) = &ranges[index];
                 if offset >= range.end || record.is_some_and(|record| visit(index, record).is_break()) {
                     open.remove(&(partition.topic.as_bytes(), partition.index));
                     finished.push(partition);
                 }
+                ControlFlow::Continue(())
             })?;
             for (partition, halt) in fetcher.halts() {
                 if let Halt::Unreadable { offset, reason } = halt

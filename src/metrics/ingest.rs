@@ -6,13 +6,14 @@ use prometheus::{Histogram, IntCounter, IntCounterVec};
 
 use super::{DURATION_BUCKETS, Registry};
 
-const CODES: [&str; 8] = ["200", "400", "401", "408", "413", "415", "429", "503"];
+const CODES: [&str; 7] = ["200", "400", "401", "408", "413", "415", "503"];
 
 #[derive(Clone)]
 pub struct IngestMetrics {
     pub records: IntCounter,
     pub bytes: IntCounter,
     pub truncated: IntCounter,
+    pub lost: IntCounter,
     requests: IntCounterVec,
     duration: Histogram,
 }
@@ -24,6 +25,8 @@ impl IngestMetrics {
             bytes: registry.counter("ingest_bytes_total", "Bytes of the bodies that were accepted, after inflating."),
             truncated: registry
                 .counter("ingest_truncated_records_total", "Posted records that were cut to fit the input topic."),
+            lost: registry
+                .counter("ingest_lost_records_total", "Posted records that were cut, and have no whole copy."),
             requests: registry.counters_for("ingest_requests_total", "Posts by status code.", "code", &CODES),
             duration: registry.histogram(
                 "ingest_request_duration_seconds",

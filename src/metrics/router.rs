@@ -184,7 +184,7 @@ impl RouterMetrics {
 pub struct RuleMetrics {
     lanes: Vec<(IntCounter, IntCounter, LocalHistogram)>,
     cases: Vec<Vec<IntCounter>>,
-    dead: [IntCounter; 3],
+    dead: [IntCounter; DeadReason::OF_THE_ROUTER.len()],
     all: RouterMetrics,
 }
 

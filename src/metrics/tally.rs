@@ -18,7 +18,7 @@ pub struct Tally {
     pub unknown_severity: u64,
     pub wrapped: u64,
     pub truncated: u64,
-    pub dead: [u64; 3],
+    pub dead: [u64; DeadReason::OF_THE_ROUTER.len()],
 }
 
 impl Tally {
@@ -28,13 +28,14 @@ impl Tally {
             lane.arrivals_ms.clear();
         }
         self.cases.iter_mut().for_each(|outcomes| outcomes.fill(0));
-        (self.unknown_severity, self.wrapped, self.truncated, self.dead) = (0, 0, 0, [0; 3]);
+        (self.unknown_severity, self.wrapped, self.truncated) = (0, 0, 0);
+        self.dead.fill(0);
     }
 
     /// How many input records there are.
     pub fn records(&self) -> u64 {
         let routed: usize = self.lanes.iter().map(|lane| lane.arrivals_ms.len()).sum();
-        routed as u64 + self.dead[DeadReason::Empty as usize] + self.dead[DeadReason::Binary as usize]
+        routed as u64 + self.dead.iter().sum::<u64>() - self.dead[DeadReason::Truncated as usize]
     }
 
     /// Returns how many records the lane has now.

@@ -10,22 +10,25 @@ pub const CUT_HEADER: &str = "logtriage-cut-from";
 /// The HTTP status with which the destination refused it.
 pub const STATUS_HEADER: &str = "logtriage-status";
 pub const HEADERS: [&str; 4] = [SOURCE_HEADER, REASON_HEADER, CUT_HEADER, STATUS_HEADER];
+/// Brokers measure a record after compression, so a dead letter of up to this size is tried whatever its topic takes.
+pub const HOPEFUL_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeadReason {
     Empty,
     Binary,
-    /// The whole copy of a record that its lane got in part.
+    TooMany,
+    /// The whole copy of a record that its lane, or the input, got in part.
     Truncated,
     /// The copy of a lane record that `deliver`'s destination would not take.
     Refused,
 }
 
 impl DeadReason {
-    pub const OF_THE_ROUTER: [Self; 3] = [Self::Empty, Self::Binary, Self::Truncated];
+    pub const OF_THE_ROUTER: [Self; 4] = [Self::Empty, Self::Binary, Self::TooMany, Self::Truncated];
 
     pub fn as_str(self) -> &'static str {
-        ["empty", "binary", "truncated", "refused"][self as usize]
+        ["empty", "binary", "too-many", "truncated", "refused"][self as usize]
     }
 }
 
@@ -34,6 +37,7 @@ impl From<Unroutable> for DeadReason {
         match cause {
             Unroutable::Empty => Self::Empty,
             Unroutable::Binary => Self::Binary,
+            Unroutable::TooMany => Self::TooMany,
         }
     }
 }

@@ -118,6 +118,11 @@ impl FieldValues {
         }
     }
 
+    /// The place, among the field's paths, of the one that gave its values.
+    pub fn path_rank(&self, field: usize) -> usize {
+        self.slots[field].precedence.0
+    }
+
     #[inline]
     pub fn get(&self, field: usize) -> impl ExactSizeIterator<Item = FieldValue<'_>> + Clone {
         let values = self.slots[field].values.iter();

@@ -75,7 +75,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn accept(&mut self, byte: u8) -> bool {
+    pub fn accept(&mut self, byte: u8) -> bool {
         let found = self.rest.first() == Some(&byte) || self.peek() == Ok(byte);
         if found {
             self.rest = &self.rest[1..];
@@ -96,12 +96,19 @@ impl<'a> Scanner<'a> {
             b'}',
             #[inline(always)]
             |scanner| {
-                let name = scanner.string()?;
-                let start = scanner.position() - name.bytes.len() - 2;
-                scanner.expect(b':')?;
-                member(scanner, Key { name, start })
+                let key = scanner.key()?;
+                member(scanner, key)
             },
         )
+    }
+
+    /// Scans a key and its colon.
+    #[inline(always)]
+    pub fn key(&mut self) -> Scan<Key<'a>> {
+        let name = self.string()?;
+        let start = self.position() - name.bytes.len() - 2;
+        self.expect(b':')?;
+        Ok(Key { name, start })
     }
 
     /// Scans an array. `element` must consume one value.
@@ -170,6 +177,26 @@ impl<'a> Scanner<'a> {
         self.rest = after_literal(literal)?;
         Ok(&literal[..literal.len() - self.rest.len()])
     }
+}
+
+/// The elements of a valid array.
+pub fn elements(array: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut scanner = Scanner::new(&array[1..]);
+    std::iter::from_fn(move || {
+        scanner.accept(b',');
+        scanner.raw_value().ok()
+    })
+}
+
+/// The members of a valid object, each with its text from the key on.
+pub fn members(object: &[u8]) -> impl Iterator<Item = (Key<'_>, &[u8])> {
+    let mut scanner = Scanner::new(&object[1..]);
+    std::iter::from_fn(move || {
+        scanner.accept(b',');
+        let key = scanner.key().ok()?;
+        scanner.skip().ok()?;
+        Some((key, scanner.since(key.start)))
+    })
 }
 
 fn after_container(text: &[u8], nesting: usize) -> Scan<&[u8]> {
@@ -310,6 +337,23 @@ pub fn write_string(out: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(out, text).expect("a string can always be written to a Vec");
 }
 
+/// Appends `text` as a JSON string, with U+FFFD in place of what is not UTF-8.
+#[inline]
+pub fn write_lossy_string(out: &mut Vec<u8>, text: &[u8]) {
+    if text.is_ascii() && from_next_special(text).is_empty() {
+        out.push(b'"');
+        out.extend_from_slice(text);
+        out.push(b'"');
+    } else {
+        write_string(out, &String::from_utf8_lossy(text));
+    }
+}
+
+/// Appends a finite number, with a fraction or an exponent.
+pub fn write_float(out: &mut Vec<u8>, number: f64) {
+    serde_json::to_writer(out, &number).expect("a number can always be written to a Vec");
+}
+
 /// Appends a finite number, without a fraction where it has none.
 #[inline]
 pub fn write_number(out: &mut Vec<u8>, number: f64) {
@@ -317,7 +361,7 @@ pub fn write_number(out: &mut Vec<u8>, number: f64) {
     if whole as f64 == number {
         write_integer(out, whole);
     } else {
-        serde_json::to_writer(out, &number).expect("a number can always be written to a Vec");
+        write_float(out, number);
     }
 }
 

@@ -5,6 +5,7 @@ use std::mem;
 use super::fields::Notation;
 use super::json::{self, Key, RawStr, Scan, Scanner};
 use super::keys::{Node, NodeId, ROOT};
+use super::otlp::LOG_RECORD_MEMBERS;
 use super::plan::{Landmark, LevelKey, ReadingPlan, Roles};
 use super::reader::{FoundTime, Level, Member, Reading, Scratch, SeveritySource};
 use super::salvage::Salvaged;
@@ -15,11 +16,9 @@ pub const MAX_WRAPPER_DEPTH: usize = 2;
 
 /// One reading of one record.
 pub struct Pass<'r> {
-    pub plan: &'r ReadingPlan,
-    pub reading: &'r mut Reading,
+    plan: &'r ReadingPlan,
+    reading: &'r mut Reading,
     scratch: &'r mut Scratch,
-    /// Set while the records of a batch are compared, when only their severity may be taken.
-    pub probing: bool,
 }
 
 /// What one object holds that can be judged only once all of its members have been seen.
@@ -35,6 +34,8 @@ pub struct Layer<'a> {
     level_is_stamped: bool,
     /// Wrappers that hold plain text, read if no member gives a level.
     lines: [Option<RawStr<'a>>; 3],
+    /// By [`OtlpPart`](super::plan::OtlpPart).
+    otlp_parts: [Option<&'a [u8]>; 3],
 }
 
 /// A string or a literal, and the key that it stands under.
@@ -55,7 +56,7 @@ impl Layer<'_> {
 impl<'r> Pass<'r> {
     #[inline]
     pub fn new(plan: &'r ReadingPlan, reading: &'r mut Reading, scratch: &'r mut Scratch) -> Self {
-        Self { plan, reading, scratch, probing: false }
+        Self { plan, reading, scratch }
     }
 
     /// Reads trimmed text of any form as one layer, and tells whether it is exactly one JSON object.
@@ -64,11 +65,11 @@ impl<'r> Pass<'r> {
         if text.starts_with(b"{") {
             return self.object_layer(text, depth);
         }
-        if !self.array_of_records(text, depth) {
-            self.line(text, depth);
-            if self.reading.severity() == Severity::Unknown && salvage::may_be_json(text) {
-                self.salvage(text, Layer::new(depth));
-            }
+        let is_array = text.strip_prefix(b"[").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"));
+        self.reading.may_be_batch = is_array;
+        self.line(text, depth);
+        if is_array || (self.reading.severity() == Severity::Unknown && salvage::may_be_json(text)) {
+            self.salvage(text, Layer::new(depth));
         }
         false
     }
@@ -91,14 +92,45 @@ impl<'r> Pass<'r> {
         );
         let valid = scanned.and_then(|()| scanner.finish()).is_ok();
         if valid {
+            if layer.otlp_parts.iter().any(Option::is_some) {
+                self.otlp_parts(text, &mut layer);
+            }
             self.close(&layer);
         } else {
+            self.reading.may_be_batch |= depth == 0;
             if understood == 0 && !text.starts_with(b"{\"") {
                 self.line(text, depth);
             }
             self.salvage(&text[understood..], layer);
         }
         valid
+    }
+
+    /// The attributes count as members of the record, the body as a wrapper, and the resource only for fields.
+    fn otlp_parts<'a>(&mut self, record: &[u8], layer: &mut Layer<'a>) {
+        if !has_otlp_shape(record) {
+            return;
+        }
+        let [body, attributes, resource] = layer.otlp_parts;
+        self.members(attributes, layer);
+        if let Some(body) = body {
+            // It has been scanned once, so it cannot fail now.
+            let _ = self.value(&mut Scanner::new(body), b"body", self.plan.otlp_body, layer);
+        }
+        if self.plan.has_fields {
+            let (levels, time) = (self.reading.levels, self.reading.time);
+            self.members(resource, &mut Layer::new(MAX_WRAPPER_DEPTH));
+            (self.reading.levels, self.reading.time) = (levels, time);
+        }
+    }
+
+    /// Passes over a value that is not an object.
+    fn members<'a>(&mut self, object: Option<&'a [u8]>, layer: &mut Layer<'a>) {
+        let root = self.plan.keys.node(ROOT);
+        let _ = Scanner::new(object.unwrap_or_default()).members(|scanner, key| match self.child(root, key.name) {
+            None => scanner.skip(),
+            Some(node) => self.value(scanner, key.name.bytes, node, layer),
+        });
     }
 
     #[inline(always)]
@@ -117,7 +149,10 @@ impl<'r> Pass<'r> {
         scanner.peek()?;
         let start = scanner.position();
         self.value(scanner, key.name.bytes, node, layer)?;
-        let members = &self.plan.keys.node(node).data.members;
+        let Roles { members, otlp_part, .. } = &self.plan.keys.node(node).data;
+        if let Some(part) = otlp_part {
+            layer.otlp_parts[*part as usize] = Some(scanner.since(start));
+        }
         if !members.is_empty() && layer.depth == 0 {
             let name = key.name.decode(&mut self.scratch.key);
             if let Some(&(_, id)) = members.iter().find(|(exact, _)| **exact == *name) {
@@ -141,9 +176,7 @@ impl<'r> Pass<'r> {
     }
 
     fn array<'a>(&mut self, scanner: &mut Scanner<'a>, key: &'a [u8], node: NodeId, layer: &mut Layer<'a>) -> Scan {
-        if self.plan.keys.node(node).data.otlp_envelope && !self.probing {
-            return self.otlp_envelope(scanner, layer.depth);
-        }
+        self.reading.may_be_batch |= layer.depth == 0 && self.plan.keys.node(node).data.batch;
         scanner.elements(|scanner| self.value(scanner, key, node, layer))
     }
 
@@ -215,11 +248,9 @@ impl<'r> Pass<'r> {
     /// A wrapper that was opened gives way to a member of the same name inside it.
     #[inline]
     fn offer_to_fields(&mut self, roles: &Roles, text: &[u8], notation: Notation, depth: usize, opened: bool) {
-        if !self.probing {
-            let depth = if opened { usize::MAX - depth } else { depth };
-            for &path in &roles.fields {
-                self.reading.offers.push(path, depth, text, notation);
-            }
+        let depth = if opened { usize::MAX - depth } else { depth };
+        for &path in &roles.fields {
+            self.reading.offers.push(path, depth, text, notation);
         }
     }
 
@@ -251,9 +282,6 @@ impl<'r> Pass<'r> {
 
     /// The innermost layer has the application's own time; within a layer, the best key wins.
     fn time(&mut self, roles: &Roles, text: &[u8], depth: usize) {
-        if self.probing {
-            return;
-        }
         let best = &mut self.reading.time;
         if let Some(rank) = roles.time {
             if best.is_none_or(|best| depth > best.depth || (depth == best.depth && rank < best.rank))
@@ -316,6 +344,18 @@ impl<'r> Pass<'r> {
         }
         self.close(&layer);
     }
+}
+
+/// Whether it has a member that only OTLP's records have, or none that they do not have.
+fn has_otlp_shape(record: &[u8]) -> bool {
+    let mut is_foreign = false;
+    for (Key { name, .. }, _) in json::members(record) {
+        if matches!(name.bytes, b"observed_timestamp" | b"severity_text" | b"severity_number") {
+            return true;
+        }
+        is_foreign = is_foreign || !LOG_RECORD_MEMBERS.iter().any(|member| member.as_bytes() == name.bytes);
+    }
+    !is_foreign
 }
 
 #[inline]

@@ -1,13 +1,14 @@
 //! From a record's bytes to readings, and from annotations back to bytes. Knows nothing of Kafka.
 
 mod annotations;
-mod batch;
+pub(crate) mod batch;
 pub(crate) mod dead_letter;
 mod fields;
 mod headers;
 pub(crate) mod json;
 mod keys;
 mod layer;
+pub(crate) mod otlp;
 mod payload;
 mod plan;
 mod reader;
@@ -23,8 +24,8 @@ pub(crate) use annotations::{Annotations, ORIGINAL_SUFFIX};
 pub(crate) use fields::{FieldValue, FieldValues, Notation, Offers, normalise};
 pub(crate) use headers::HeaderBuf;
 pub use headers::Headers;
-pub(crate) use payload::Payload;
 pub use payload::Unroutable;
+pub(crate) use payload::{Payload, unframe};
 pub(crate) use plan::{FieldSource, ReadingPlan, Wanted};
 pub(crate) use reader::{Reader, SeveritySource};
 pub use severity::Severity;

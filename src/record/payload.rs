@@ -9,6 +9,9 @@ pub enum Unroutable {
     /// The value has a NUL byte inside it.
     #[error("the record is binary")]
     Binary,
+    /// The value is a batch whose records come to more than the limit.
+    #[error("the batch holds too many records")]
+    TooMany,
 }
 
 /// A value without its framing.

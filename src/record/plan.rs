@@ -2,7 +2,8 @@
 
 use chrono_tz::Tz;
 
-use super::keys::KeyTree;
+use super::batch::batch_paths;
+use super::keys::{KeyTree, NodeId, ROOT};
 use super::severity::Scale;
 use super::trailer;
 
@@ -24,7 +25,7 @@ pub enum LevelKey {
     Status,
 }
 
-const LEVEL_KEYS: [(&str, LevelKey); 26] = [
+const LEVEL_KEYS: [(&str, LevelKey); 28] = [
     ("severity", LevelKey::Severity),
     ("level", LevelKey::Level),
     ("log.level", LevelKey::Word),
@@ -46,6 +47,9 @@ const LEVEL_KEYS: [(&str, LevelKey); 26] = [
     ("error_severity", LevelKey::Word),
     ("severityNumber", LevelKey::Scaled(Scale::Otel)),
     ("severity_number", LevelKey::Scaled(Scale::Otel)),
+    // For an OTLP request that is not split, as inside a wrapper.
+    ("resourceLogs.scopeLogs.logRecords.severityText", LevelKey::Word),
+    ("resourceLogs.scopeLogs.logRecords.severityNumber", LevelKey::Scaled(Scale::Otel)),
     ("levelno", LevelKey::Scaled(Scale::Python)),
     ("level_number", LevelKey::Scaled(Scale::Python)),
     ("PRIORITY", LevelKey::Journald),
@@ -70,11 +74,23 @@ const LANDMARKS: [(&str, Landmark); 5] = [
     ("severityText", Landmark::Otel),
 ];
 
-const WRAPPERS: [&str; 7] =
-    ["log", "message", "record", "short_message", "body.stringValue", "jsonPayload", "textPayload"];
+/// The parts of an OTLP record that are read as layers. Other records use these keys for other things, such as the
+/// body of an HTTP request, so they count only in one that has the [shape](super::layer) of OTLP's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OtlpPart {
+    Body,
+    Attributes,
+    Resource,
+}
+
+const OTLP_PARTS: [(&str, OtlpPart); 3] =
+    [("body", OtlpPart::Body), ("attributes", OtlpPart::Attributes), ("resource", OtlpPart::Resource)];
+const OTLP_BODY: &str = "body.stringValue";
+
+const WRAPPERS: [&str; 7] = ["log", "message", "record", "short_message", OTLP_BODY, "jsonPayload", "textPayload"];
 
 /// Best first: when the event happened, then when a shipper saw it.
-const TIME_KEYS: [&str; 20] = [
+const TIME_KEYS: [&str; 21] = [
     "@t",
     "timestamp",
     "time",
@@ -93,6 +109,7 @@ const TIME_KEYS: [&str; 20] = [
     "date",
     "_SOURCE_REALTIME_TIMESTAMP",
     "__REALTIME_TIMESTAMP",
+    "observed_timestamp",
     "observedTimeUnixNano",
     "observed_time_unix_nano",
 ];
@@ -103,7 +120,9 @@ pub struct Roles {
     pub level: Option<LevelKey>,
     pub landmark: Option<Landmark>,
     pub wrapper: bool,
-    pub otlp_envelope: bool,
+    pub otlp_part: Option<OtlpPart>,
+    /// An array here may be a batch of records.
+    pub batch: bool,
     /// The rank among time keys; lower is better.
     pub time: Option<usize>,
     /// log4j2 keeps the fraction of a second in a member of its own.
@@ -140,6 +159,7 @@ pub enum FieldSource<'a> {
 pub struct Wanted<'a> {
     pub severity_paths: &'a [String],
     pub wrappers: &'a [String],
+    pub batches: &'a [String],
     pub fields: Vec<FieldSource<'a>>,
     pub annotations: Vec<&'a str>,
     /// Times are parsed only where something uses them.
@@ -153,11 +173,20 @@ pub struct ReadingPlan {
     pub(super) keys: KeyTree<Roles>,
     pub(super) header_fields: Vec<(Box<[u8]>, usize)>,
     pub(super) zone: Option<Tz>,
+    /// The wrapper as which an OTLP body is read.
+    pub(super) otlp_body: NodeId,
+    pub(super) has_fields: bool,
 }
 
 impl ReadingPlan {
     pub fn new(wanted: &Wanted<'_>) -> Self {
-        let mut plan = Self { keys: KeyTree::new(), header_fields: Vec::new(), zone: wanted.zone };
+        let mut plan = Self {
+            keys: KeyTree::new(),
+            header_fields: Vec::new(),
+            zone: wanted.zone,
+            otlp_body: ROOT,
+            has_fields: !wanted.fields.is_empty(),
+        };
         plan.add_levels(wanted);
         if wanted.time {
             plan.add_times(wanted);
@@ -197,7 +226,13 @@ impl ReadingPlan {
         for path in WRAPPERS.into_iter().chain(wanted.wrappers.iter().map(String::as_str)) {
             self.at(path).wrapper = true;
         }
-        self.at("resourceLogs").otlp_envelope = true;
+        for (path, part) in OTLP_PARTS {
+            self.at(path).otlp_part = Some(part);
+        }
+        self.otlp_body = self.keys.node(ROOT).child(OTLP_BODY.as_bytes()).unwrap_or(ROOT);
+        for path in batch_paths(wanted.batches) {
+            self.at(path).batch = true;
+        }
     }
 
     fn add_times(&mut self, wanted: &Wanted<'_>) {

@@ -82,6 +82,8 @@ pub struct Member {
 #[derive(Debug, Default)]
 pub struct Reading {
     pub offers: Offers,
+    /// If not, it is certain to be one record, unless it is protobuf.
+    pub may_be_batch: bool,
     pub(super) levels: Levels,
     pub(super) time: Option<FoundTime>,
     pub(super) members: Vec<Member>,
@@ -140,6 +142,7 @@ impl Reader {
         self.reading.offers.clear();
         self.reading.levels = Levels::default();
         self.reading.time = None;
+        self.reading.may_be_batch = false;
         self.reading.members.clear();
         self.read_headers(record);
 

@@ -14,19 +14,26 @@ pub struct Source<'a> {
     pub topic: &'a str,
     pub partition: i32,
     pub offset: i64,
+    /// Its place among the records of a batch. `None` stands for the whole value.
+    pub index: Option<u32>,
 }
 
 impl<'a> Source<'a> {
     pub fn parse(text: &'a [u8]) -> Option<Self> {
         let (topic, place) = str::from_utf8(text).ok()?.split_once('/')?;
         let (partition, offset) = place.split_once('/')?;
-        Some(Self { topic, partition: partition.parse().ok()?, offset: offset.parse().ok()? })
+        let (offset, index) = match offset.split_once('/') {
+            Some((offset, index)) => (offset, Some(index.parse().ok()?)),
+            None => (offset, None),
+        };
+        Some(Self { topic, partition: partition.parse().ok()?, offset: offset.parse().ok()?, index })
     }
 }
 
 impl fmt::Display for Source<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{}/{}", self.topic, self.partition, self.offset)
+        write!(formatter, "{}/{}/{}", self.topic, self.partition, self.offset)?;
+        self.index.map_or(Ok(()), |index| write!(formatter, "/{index}"))
     }
 }
 
@@ -46,6 +53,10 @@ impl<'a> Trailer<'a> {
         json::write_integer(out, self.source.partition.into());
         out.push(b'/');
         json::write_integer(out, self.source.offset);
+        if let Some(index) = self.source.index {
+            out.push(b'/');
+            json::write_integer(out, index.into());
+        }
         out.extend_from_slice(BEFORE_SCORE);
         json::write_number(out, self.score);
         out.push(b'}');

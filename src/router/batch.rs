@@ -93,14 +93,25 @@ impl Batch {
         self.tally.clear();
     }
 
+    /// Frees the buffers that an outsize batch has left behind.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        self.free_blocks.truncate(bytes / BLOCK_BYTES);
+    }
+
     /// Whether it has taken no input record, not even one that is dropped.
     pub fn is_empty(&self) -> bool {
         self.tally.records() == 0
     }
 
-    /// The memory that the batch takes while it is written. Dropped records count too, as each is timed.
+    /// The memory that the batch takes while it is written.
+    #[inline]
     pub fn weight(&self) -> usize {
-        self.bytes + self.records.max(self.tally.records() as usize) * OVERHEAD_BYTES
+        self.bytes + self.records * OVERHEAD_BYTES
+    }
+
+    /// A dropped record weighs too, as it is timed, and has to be committed past some time.
+    pub fn drop_record(&mut self) {
+        self.records += 1;
     }
 
     pub fn largest_record_bytes(&self) -> usize {

@@ -30,10 +30,11 @@ use tracing::warn;
 
 pub use metadata::OffsetMetadata;
 pub use preflight::{Creation, Preflight, Topics};
-pub use reload::{Reloads, RulesFile};
+pub use reload::RulesFile;
 
 use crate::kafka::{Cluster, Connection, GroupError, Member, Prefetch, Subscription, transaction_timeout};
 use crate::metrics::RouterMetrics;
+use crate::rules::CurrentRules;
 use crate::service::Status;
 use crate::topology::Topology;
 use brokers::KafkaBrokers;
@@ -64,7 +65,7 @@ pub struct Router {
     pub max_inflated_bytes: usize,
     pub metrics: RouterMetrics,
     pub status: Arc<Status>,
-    pub reloads: Reloads,
+    pub rules: CurrentRules,
 }
 
 impl Router {
@@ -81,14 +82,13 @@ impl Router {
         commits.await_settled(|| status.is_stopping())?;
 
         let settings = poller::Settings {
-            topology: Arc::clone(&self.topology),
             outputs,
             max_batch_weight: self.memory_bytes / 5,
             // Sending the offsets, writing the records and committing may each take the whole timeout.
             stuck_after: 3 * transaction_timeout(&self.connection) + Duration::from_secs(30),
             metrics: self.metrics.clone(),
             status: Arc::clone(status),
-            reloads: self.reloads.clone(),
+            rules: self.rules.clone(),
         };
         let mut poller = Poller::new(settings, commits, Instant::now());
         let (mut replaced, mut kept_out) = (Streak::default(), Streak::default());

@@ -3,11 +3,10 @@
 use std::ops::{Index, IndexMut};
 
 use crate::kafka::{TopicInfo, usable_bytes};
+use crate::record::dead_letter::HOPEFUL_BYTES;
 
 /// Below this, not even a truncated record fits.
 const MIN_RECORD_BYTES: usize = 512;
-/// Brokers measure a record after compression, so a dead letter of up to this size is tried until one is refused.
-const HOPEFUL_DEAD_LETTER_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Output {
@@ -47,7 +46,7 @@ impl Outputs {
         };
         let (lanes, mut dead_letter): (Vec<_>, _) = (lanes.iter().map(output).collect(), output(dead_letter));
         let batch_bytes = lanes.iter().map(|lane| lane.record_bytes).fold(dead_letter.record_bytes, usize::min);
-        dead_letter.record_bytes = dead_letter.record_bytes.max(HOPEFUL_DEAD_LETTER_BYTES);
+        dead_letter.record_bytes = dead_letter.record_bytes.max(HOPEFUL_BYTES);
         Self { lanes, dead_letter, batch_bytes }
     }
 

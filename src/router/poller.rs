@@ -13,11 +13,11 @@ use tracing::info;
 use super::batch::Batch;
 use super::committer::{Job, Report};
 use super::outputs::Outputs;
-use super::reload::Reloads;
 use super::session::{Phase, Session};
 use super::sorter::{Now, Sorter};
 use crate::kafka::{Commit, Failure, GroupConsumer, GroupError, Interruption, Outcome, Resume, Transaction};
 use crate::metrics::{RouterMetrics, RuleMetrics, Tally, TransactionOutcome};
+use crate::rules::CurrentRules;
 use crate::service::{Part, Status};
 use crate::topology::Topology;
 
@@ -40,14 +40,13 @@ pub trait Commits {
 }
 
 pub struct Settings {
-    pub topology: Arc<Topology>,
     pub outputs: Arc<Outputs>,
     pub max_batch_weight: usize,
     /// A call of the committer's that lasts this long, while Kafka answers the consumer, will never return.
     pub stuck_after: Duration,
     pub metrics: RouterMetrics,
     pub status: Arc<Status>,
-    pub reloads: Reloads,
+    pub rules: CurrentRules,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -56,6 +55,12 @@ pub enum Turn {
     /// Or until a record, an event or a report arrives.
     SleepUntil(Instant),
     Stopped,
+}
+
+/// The batch that the committer has.
+struct InFlight {
+    weight: usize,
+    rule_metrics: Rc<RuleMetrics>,
 }
 
 /// A transaction that is counted once the group's offsets show how it ended.
@@ -73,8 +78,7 @@ pub struct Poller<C> {
     rule_metrics: Rc<RuleMetrics>,
     /// Rules that come into force with the next batch, so that no transaction holds the work of two sets.
     next_rules: Option<Arc<Topology>>,
-    /// The series for the rules of the batch that the committer has.
-    in_flight: Option<Rc<RuleMetrics>>,
+    in_flight: Option<InFlight>,
     unconfirmed: Option<Unconfirmed>,
     spare: Batch,
     /// Halved by a failure, so that a slow cluster gets batches that it can take in time.
@@ -87,10 +91,11 @@ pub struct Poller<C> {
 
 impl<C: Commits> Poller<C> {
     pub fn new(settings: Settings, commits: C, now: Instant) -> Self {
+        let topology = settings.rules.get();
         Self {
             session: Session::new(&[], Batch::default(), now, 0),
-            sorter: Sorter::new(Arc::clone(&settings.topology), Arc::clone(&settings.outputs)),
-            rule_metrics: Rc::new(settings.metrics.for_rules(&settings.topology)),
+            sorter: Sorter::new(Arc::clone(&topology), Arc::clone(&settings.outputs)),
+            rule_metrics: Rc::new(settings.metrics.for_rules(&topology)),
             next_rules: None,
             in_flight: None,
             unconfirmed: None,
@@ -151,10 +156,13 @@ impl<C: Commits> Poller<C> {
         if let Some(topology) = self.next_rules.take_if(|_| self.session.filling.is_empty()) {
             info!("the rules {} are in force", topology.hash);
             self.rule_metrics = Rc::new(self.settings.metrics.for_rules(&topology));
-            self.sorter = Sorter::new(topology, Arc::clone(&self.sorter.outputs));
+            self.sorter = Sorter::new(topology, Arc::clone(&self.sorter.packer.outputs));
         }
-        let is_closed = self.session.filling.weight() >= self.full_weight || self.next_rules.is_some();
-        let has_read = !is_closed && self.session.read(consumer, &mut self.sorter, now)?;
+        // The records of one value commit together, so a batch can outgrow its share. The next one then gets less.
+        let in_flight = self.in_flight.as_ref().map_or(0, |batch| batch.weight);
+        let full_weight = self.full_weight.min((2 * self.settings.max_batch_weight).saturating_sub(in_flight));
+        let is_closed = self.session.filling.weight() >= full_weight || self.next_rules.is_some();
+        let has_read = !is_closed && self.session.read(consumer, &mut self.sorter, full_weight, now)?;
         let seal_at = if is_closed { Some(now.steady) } else { self.session.seal_at() };
         Ok(match seal_at.filter(|_| self.in_flight.is_none()) {
             Some(time) if time <= now.steady => {
@@ -174,13 +182,15 @@ impl<C: Commits> Poller<C> {
             return self.session.filling.clear();
         }
         let batch = mem::replace(&mut self.session.filling, mem::take(&mut self.spare));
-        self.in_flight = Some(Rc::clone(&self.rule_metrics));
+        self.in_flight = Some(InFlight { weight: batch.weight(), rule_metrics: Rc::clone(&self.rule_metrics) });
         self.commits.submit(Job { batch, transaction: Transaction { offsets, group_metadata } });
     }
 
     fn collect(&mut self, report: Report<C::GroupMetadata>, now: Now) {
         let Report { job: Job { mut batch, transaction }, outcome, duration, outputs } = report;
-        let (metrics, Some(rule_metrics)) = (&self.settings.metrics, self.in_flight.take()) else { return };
+        let (metrics, Some(InFlight { rule_metrics, .. })) = (&self.settings.metrics, self.in_flight.take()) else {
+            return;
+        };
         metrics.transaction_took(duration, batch.tally.records());
         match outcome {
             Outcome::Committed => {
@@ -202,8 +212,9 @@ impl<C: Commits> Poller<C> {
             self.session.end();
             self.full_weight = (self.full_weight / 2).max(MIN_BATCH_WEIGHT);
         }
-        self.sorter.outputs = outputs;
+        self.sorter.packer.outputs = outputs;
         batch.clear();
+        batch.shrink_to(self.settings.max_batch_weight);
         self.spare = batch;
     }
 
@@ -248,7 +259,7 @@ impl<C: Commits> Poller<C> {
     /// The periodic work.
     fn tick(&mut self, consumer: &mut impl GroupConsumer, now: Now) -> anyhow::Result<()> {
         self.tick_at = now.steady + TICK_PERIOD;
-        self.next_rules = self.settings.reloads.take().or(self.next_rules.take());
+        self.next_rules = Some(self.settings.rules.get()).filter(|rules| !Arc::ptr_eq(rules, self.sorter.topology()));
         if self.session.phase() == Phase::Routing {
             self.session.catch_up(consumer, now.steady);
         }

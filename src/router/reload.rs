@@ -1,28 +1,14 @@
 //! Watches the topology file, and hands the router new rules once they have passed every check.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::ensure;
 use tracing::{error, info};
 
 use crate::metrics::RouterMetrics;
-use crate::rules::run_examples;
+use crate::rules::{CurrentRules, run_examples};
 use crate::topology::{Topology, read_text};
-
-/// Rules that wait to be put in force.
-#[derive(Clone, Default)]
-pub struct Reloads(Arc<Mutex<Option<Arc<Topology>>>>);
-
-impl Reloads {
-    pub(super) fn take(&self) -> Option<Arc<Topology>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
-
-    fn offer(&self, topology: Arc<Topology>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(topology);
-    }
-}
 
 /// The file is opened by its path each time and compared by content, so a swapped symlink is noticed too.
 pub struct RulesFile {
@@ -31,14 +17,15 @@ pub struct RulesFile {
     /// The text, or why there is none: as last checked, and as last seen.
     checked_text: Result<String, String>,
     seen: Result<String, String>,
-    reloads: Reloads,
+    rules: CurrentRules,
     metrics: RouterMetrics,
 }
 
 impl RulesFile {
-    pub fn new(path: PathBuf, first: Arc<Topology>, reloads: Reloads, metrics: RouterMetrics) -> Self {
+    pub fn new(path: PathBuf, rules: CurrentRules, metrics: RouterMetrics) -> Self {
+        let first = rules.get();
         let text = Ok(first.source.text.clone());
-        Self { path, first, checked_text: text.clone(), seen: text, reloads, metrics }
+        Self { path, first, checked_text: text.clone(), seen: text, rules, metrics }
     }
 
     /// Unless `forced`, a change counts once it has been seen twice: half a file can be a valid topology.
@@ -53,7 +40,7 @@ impl RulesFile {
         match checked {
             Ok(topology) => {
                 info!("{} has passed its checks", self.path.display());
-                self.reloads.offer(topology);
+                self.rules.replace(topology);
             }
             Err(cause) => error!("the rules were not reloaded, and the old ones stay in force:\n{cause}"),
         }

@@ -1,5 +1,6 @@
 //! All that has been read under one assignment since the last rewind. It is never reset, only replaced.
 
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use super::batch::Batch;
@@ -60,13 +61,22 @@ impl Session {
 
     /// Sorts the next records into the batch, and tells whether there were any.
     #[inline]
-    pub fn read(&mut self, consumer: &mut impl GroupConsumer, sorter: &mut Sorter, now: Now) -> anyhow::Result<bool> {
+    pub fn read(
+        &mut self,
+        consumer: &mut impl GroupConsumer,
+        sorter: &mut Sorter,
+        full_weight: usize,
+        now: Now,
+    ) -> anyhow::Result<bool> {
         let now_ms = now.wall.timestamp_millis();
         let taken = consumer.take(RECORDS_PER_TURN, |record| {
-            let Some(cursor) = self.cursors.find(record.topic, record.partition) else { return };
-            if cursor.advance(record.offset, record.timestamp_ms.unwrap_or(now_ms)) {
+            if let Some(cursor) = self.cursors.find(record.topic, record.partition)
+                && cursor.advance(record.offset, record.timestamp_ms.unwrap_or(now_ms))
+            {
                 sorter.sort(&cursor.partition.topic, record, now, &mut self.filling);
             }
+            // One value can become very many records.
+            if self.filling.weight() < full_weight { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         if taken > 0 {
             self.last_record = now.steady;

@@ -11,7 +11,7 @@ use crate::kafka::Fetched;
 use crate::record::dead_letter::{self, CUT_HEADER, DeadReason, REASON_HEADER, SOURCE_HEADER};
 use crate::record::trailer::Source;
 use crate::record::{HeaderBuf, Headers, Record, Severity};
-use crate::rules::Classifier;
+use crate::rules::{Classifier, Decision};
 use crate::topology::{self, Topology};
 
 /// librdkafka, and so every reader that is built on it, sees no headers on a record that has more.
@@ -50,6 +50,11 @@ impl Now {
 pub struct Sorter {
     classifier: Classifier,
     needs_timestamp: bool,
+    pub packer: Packer,
+}
+
+/// Writes decided records into the batch, within their outputs' limits.
+pub struct Packer {
     /// `None` for a lane that drops.
     lane_outputs: Vec<Option<OutputId>>,
     pub outputs: Arc<Outputs>,
@@ -58,32 +63,45 @@ pub struct Sorter {
 
 impl Sorter {
     pub fn new(topology: Arc<Topology>, outputs: Arc<Outputs>) -> Self {
+        let lane_outputs = topology.lanes.iter().map(|lane| outputs.find(lane.topic.as_ref()?)).collect();
         Self {
-            lane_outputs: topology.lanes.iter().map(|lane| outputs.find(lane.topic.as_ref()?)).collect(),
             needs_timestamp: topology.annotates_age(),
             classifier: Classifier::new(topology),
-            outputs,
-            dead_headers: HeaderBuf::default(),
+            packer: Packer { lane_outputs, outputs, dead_headers: HeaderBuf::default() },
         }
     }
 
+    pub fn topology(&self) -> &Arc<Topology> {
+        self.classifier.topology()
+    }
+
+    /// Sorts every log record of the value.
     #[inline]
     pub fn sort(&mut self, topic: &str, fetched: &Fetched<'_>, now: Now, batch: &mut Batch) {
         let &Fetched { partition, offset, key, value, headers, .. } = fetched;
         let timestamp_ms = fetched.timestamp_ms.unwrap_or_else(|| now.wall.timestamp_millis());
-        let arrival = &Arrival { source: Source { topic, partition, offset }, key, value, headers, timestamp_ms };
-        let timestamp = if self.needs_timestamp { DateTime::from_timestamp_millis(arrival.timestamp_ms) } else { None };
-        let record = Record { value: arrival.value, headers: arrival.headers, timestamp };
-        let mut decision = match self.classifier.classify(&record, now.wall) {
-            Ok(decision) => decision,
-            Err(cause) => return self.dead_letter(arrival, cause.into(), now, batch),
-        };
+        let timestamp = if self.needs_timestamp { DateTime::from_timestamp_millis(timestamp_ms) } else { None };
+        let key_bytes = key.map_or(0, <[u8]>::len);
+        self.classifier.classify_keyed(&Record { value, headers, timestamp }, key_bytes, now.wall, |classified| {
+            let source = Source { topic, partition, offset, index: classified.index };
+            let arrival = &Arrival { source, key, value: classified.record.value, headers, timestamp_ms };
+            match classified.decision {
+                Ok(decision) => self.packer.lane_record(arrival, decision, now, batch),
+                Err(cause) => self.packer.dead_letter(arrival, cause.into(), now, batch),
+            }
+        });
+    }
+}
+
+impl Packer {
+    #[inline]
+    fn lane_record(&mut self, arrival: &Arrival<'_>, mut decision: Decision<'_>, now: Now, batch: &mut Batch) {
         let (verdict, topology) = (decision.facts.verdict, decision.facts.topology);
         let envelope = arrival.envelope();
         let mut truncated = false;
         let bytes = self.lane_outputs[verdict.lane].and_then(|output| {
             let limit = self.outputs[output].record_bytes;
-            let whole_limit = if are_too_many(headers) { 0 } else { limit };
+            let whole_limit = if are_too_many(arrival.headers) { 0 } else { limit };
             batch.push(output, &envelope, whole_limit, |out| decision.write_for_lane(arrival.source, out)).or_else(
                 || {
                     truncated = true;
@@ -94,6 +112,9 @@ impl Sorter {
             )
         });
 
+        if bytes.is_none() {
+            batch.drop_record();
+        }
         let held = batch.tally.count_routed(verdict.lane, &verdict.outcomes, bytes.unwrap_or(0), arrival.timestamp_ms);
         batch.pace.record_added(topology.lanes[verdict.lane].batch, held, now.steady);
         batch.tally.unknown_severity += u64::from(verdict.severity == Severity::Unknown);

@@ -8,13 +8,34 @@ use super::clock::Clock;
 use super::decision::{Decision, Facts};
 use super::program::Program;
 use super::rulings::{Ruling, Rulings};
+use crate::record::batch::{Splitter, Unsplit};
 use crate::record::splice::Splicer;
-use crate::record::{FieldSource, Reader, ReadingPlan, Record, Unroutable, Wanted};
+use crate::record::{FieldSource, Payload, Reader, ReadingPlan, Record, Unroutable, Wanted, otlp};
 use crate::topology::{Field, Name, Topology};
 
 /// Reads, scores and annotates records under one topology. It reuses its buffers, so keep it for many records.
 #[derive(Debug)]
 pub struct Classifier {
+    splitter: Splitter,
+    scorer: Scorer,
+    /// The record of a batch that [`Self::classify`] has picked.
+    picked: Vec<u8>,
+}
+
+/// One log record of a value.
+#[derive(Debug)]
+pub struct Classified<'a> {
+    /// Its place in its batch, from 0. `None` if the value is no batch.
+    pub index: Option<u32>,
+    /// The record by itself, with what its batch's envelope said about it.
+    pub record: Record<'a>,
+    /// Its lane, or why it has none.
+    pub decision: Result<Decision<'a>, Unroutable>,
+}
+
+/// Decides on one record, which it never takes for a batch.
+#[derive(Debug)]
+struct Scorer {
     topology: Arc<Topology>,
     program: Program,
     reader: Reader,
@@ -44,11 +65,13 @@ impl Classifier {
             severity_paths: &topology.severity.paths,
             fields: topology.fields.values().map(source_of).collect(),
             annotations: annotations().collect(),
+            batches: &topology.batches,
             time: reads_time,
             ..topology.wanted_for_time()
         };
         let writes_now = topology.annotate.values().any(|name| *name == Name::Now);
-        Self {
+        let splitter = Splitter::new(&topology.batches);
+        let scorer = Scorer {
             program: Program::new(&topology),
             reader: Reader::new(ReadingPlan::new(&wanted)),
             splicer: Splicer::new(annotations()),
@@ -56,17 +79,111 @@ impl Classifier {
             annotations_expire: writes_now || topology.annotates_age(),
             clock: Clock::new(writes_now),
             topology,
-        }
+        };
+        Self { splitter, scorer, picked: Vec::new() }
     }
 
     pub(crate) fn topology(&self) -> &Arc<Topology> {
-        &self.topology
+        &self.scorer.topology
     }
 
-    /// Decides the record's lane. `now` feeds only the annotations about age and time, never the lane.
+    /// Decides the lane of each log record in the value, as the router does: there is one, unless it is a batch.
+    /// `now` feeds only the annotations about age and time, never the lane.
+    pub fn classify_each(&mut self, value: &Record<'_>, now: DateTime<Utc>, visit: impl FnMut(Classified<'_>)) {
+        self.classify_keyed(value, 0, now, visit);
+    }
+
+    /// Each record gets the value's key and headers, so they count towards the limit on a batch.
     #[inline]
-    pub fn classify<'a>(&'a mut self, record: &Record<'a>, now: DateTime<Utc>) -> Result<Decision<'a>, Unroutable> {
+    pub(crate) fn classify_keyed(
+        &mut self,
+        value: &Record<'_>,
+        key_bytes: usize,
+        now: DateTime<Utc>,
+        mut visit: impl FnMut(Classified<'_>),
+    ) {
+        let payload = match self.scorer.read_unless_batch(value) {
+            Some(payload) => payload,
+            None => match self.classify_batch(value, key_bytes, now, &mut visit) {
+                Ok(()) => return,
+                Err(Unsplit::TooMany) => Err(Unroutable::TooMany),
+                Err(Unsplit::NoBatch | Unsplit::Undecodable(_)) => self.scorer.reader.read(value),
+            },
+        };
+        visit(Classified {
+            index: None,
+            record: *value,
+            decision: payload.map(|it| self.scorer.decide(it, value, now)),
+        });
+    }
+
+    #[inline(never)]
+    fn classify_batch(
+        &mut self,
+        value: &Record<'_>,
+        key_bytes: usize,
+        now: DateTime<Utc>,
+        visit: &mut dyn FnMut(Classified<'_>),
+    ) -> Result<(), Unsplit> {
+        let mut indices = 0..;
+        self.splitter.split(value.value.unwrap_or_default(), key_bytes + value.headers.packed().len(), |record| {
+            let record = Record { value: Some(record), ..*value };
+            visit(Classified { index: indices.next(), record, decision: self.scorer.classify(&record, now) });
+        })
+    }
+
+    /// Decides the lane of one log record. Of a batch, that is the first of its most severe ones.
+    #[inline]
+    pub fn classify<'a>(&'a mut self, value: &Record<'a>, now: DateTime<Utc>) -> Result<Decision<'a>, Unroutable> {
+        if let Some(payload) = self.scorer.read_unless_batch(value) {
+            return Ok(self.scorer.decide(payload?, value, now));
+        }
+        let (mut picked, mut most_severe) = (std::mem::take(&mut self.picked), None);
+        let split = self.classify_batch(value, 0, now, &mut |Classified { record, decision, .. }| {
+            let severity = decision.ok().map(|decision| decision.facts.reader.reading().severity());
+            if severity > most_severe {
+                most_severe = severity;
+                record.value.unwrap_or_default().clone_into(&mut picked);
+            }
+        });
+        self.picked = picked;
+        match split {
+            Ok(()) => self.scorer.classify(&Record { value: Some(&self.picked), ..*value }, now),
+            Err(Unsplit::TooMany) => Err(Unroutable::TooMany),
+            Err(Unsplit::NoBatch | Unsplit::Undecodable(_)) => self.scorer.classify(value, now),
+        }
+    }
+
+    /// Decides on the value as one record, even if it is a batch.
+    pub(crate) fn classify_whole<'a>(
+        &'a mut self,
+        value: &Record<'a>,
+        now: DateTime<Utc>,
+    ) -> Result<Decision<'a>, Unroutable> {
+        self.scorer.classify(value, now)
+    }
+}
+
+impl Scorer {
+    /// The one pass that a plain record needs also shows whether it may be a batch, and then gives `None`.
+    #[inline]
+    fn read_unless_batch<'a>(&mut self, value: &Record<'a>) -> Option<Result<Payload<'a>, Unroutable>> {
+        if otlp::may_be_request(value.value.unwrap_or_default()) {
+            return None;
+        }
+        let payload = self.reader.read(value);
+        (!self.reader.reading().may_be_batch).then_some(payload)
+    }
+
+    #[inline]
+    fn classify<'a>(&'a mut self, record: &Record<'a>, now: DateTime<Utc>) -> Result<Decision<'a>, Unroutable> {
         let payload = self.reader.read(record)?;
+        Ok(self.decide(payload, record, now))
+    }
+
+    /// For the record that was read last.
+    #[inline]
+    fn decide<'a>(&'a mut self, payload: Payload<'a>, record: &Record<'_>, now: DateTime<Utc>) -> Decision<'a> {
         let reading = self.reader.reading();
         let Ruling { fields, verdict, annotations, .. } =
             self.rulings.of(&self.program, reading.severity(), &reading.offers);
@@ -83,7 +200,7 @@ impl Classifier {
             clock: &self.clock,
             time: reading.time().or(record.timestamp),
         };
-        Ok(Decision { facts, payload, annotations, splicer: &mut self.splicer })
+        Decision { facts, payload, annotations, splicer: &mut self.splicer }
     }
 }
 

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use indexmap::IndexMap;
 
 use super::clock::{Clock, time_text};
 use super::program::{Program, Verdict, tidy};
-use crate::record::splice::Splicer;
+use crate::record::splice::{self, RESERVED_MEMBERS, Splicer};
 use crate::record::trailer::{Source, Trailer};
 use crate::record::{Annotations, FieldValue, FieldValues, Notation, Payload, Reader, Severity, json};
 use crate::topology::{Name, Topology};
@@ -59,6 +60,26 @@ impl<'a> Decision<'a> {
         let trailer = Trailer { source, score: self.score() };
         self.annotate();
         self.splicer.write_truncated(self.payload, self.annotations, &trailer, max_bytes, out);
+    }
+
+    /// Appends the record cut to `max_bytes`, with all that the rules read from it, so that it gets the same decision.
+    pub(crate) fn write_stand_in(&self, max_bytes: usize, out: &mut Vec<u8>) {
+        let Facts { topology, fields, reader, .. } = self.facts;
+        let mut found = IndexMap::new();
+        for (index, field) in topology.fields.values().enumerate().filter(|(index, _)| self.facts.has_field(*index)) {
+            let path =
+                field.paths.get(fields.path_rank(index)).filter(|path| !RESERVED_MEMBERS.contains(&path.as_str()));
+            found.extend(path.map(|path| (path.to_lowercase(), (path, index))));
+        }
+        let level_key = ["severity", "level", "loglevel"].into_iter().find(|key| !found.contains_key(*key));
+        let mut tail = format!(r#","{}":"{}""#, level_key.unwrap_or("lvl"), reader.reading().severity()).into_bytes();
+        for &(path, index) in found.values() {
+            tail.push(b',');
+            json::write_string(&mut tail, path);
+            tail.push(b':');
+            write_values_within(&mut tail, fields.get(index), max_bytes / 2 / found.len());
+        }
+        splice::write_truncated(self.payload.bytes(), &tail, max_bytes, out);
     }
 
     /// Writes the annotations out, unless an earlier record with the same ruling has.
@@ -159,9 +180,34 @@ impl Facts<'_> {
     }
 }
 
+/// Of a text that is too long, the start and the end are kept. An object only has to exist.
+fn write_values_within<'a>(out: &mut Vec<u8>, values: impl ExactSizeIterator<Item = FieldValue<'a>>, max_bytes: usize) {
+    let (is_array, end) = (values.len() > 1, out.len() + max_bytes);
+    out.extend(is_array.then_some(b'['));
+    for (index, value) in values.enumerate() {
+        let room = end.saturating_sub(out.len());
+        if index > 0 && room < 2 {
+            break;
+        }
+        out.extend((index > 0).then_some(b','));
+        let before = out.len();
+        match value.notation {
+            Notation::Object => out.extend_from_slice(b"{}"),
+            Notation::String | Notation::Literal => write_field_value(out, value),
+        }
+        if out.len() > end && value.text.len() > room / 6 {
+            // An escape takes up to six bytes.
+            let (text, half) = (value.text, room / 12);
+            out.truncate(before);
+            json::write_lossy_string(out, &[&text[..half], "…".as_bytes(), &text[text.len() - half..]].concat());
+        }
+    }
+    out.extend(is_array.then_some(b']'));
+}
+
 fn write_field_value(out: &mut Vec<u8>, value: FieldValue<'_>) {
     match value.notation {
-        Notation::String => json::write_string(out, &String::from_utf8_lossy(value.text)),
+        Notation::String => json::write_lossy_string(out, value.text),
         Notation::Literal | Notation::Object => out.extend_from_slice(value.text),
     }
 }

@@ -22,6 +22,21 @@ fn failures(classifier: &mut Classifier, example: &Example) -> Vec<Problem> {
     }
     let now = Utc::now();
     let record = Record { headers: headers.view(), ..Record::new(example.record.as_bytes()) };
+    let mut picked = None;
+    if example.index.is_some() {
+        classifier.classify_each(&record, now, |each| {
+            if each.index == example.index {
+                picked = each.record.value.map(<[u8]>::to_vec);
+            }
+        });
+    }
+    if let (Some(index), None, Some(first)) = (example.index, &picked, example.expect.first()) {
+        return vec![Problem::new(
+            &first.span,
+            format!("the example fails: it is no batch with a record at index {index}"),
+        )];
+    }
+    let record = Record { value: picked.as_deref().or(record.value), ..record };
     let facts = classifier.classify(&record, now).map(|mut decision| {
         // The example's age stands in for any time in its record, so that it holds on every day.
         decision.facts.time = Some(now - example.age);

@@ -2,6 +2,7 @@
 
 mod classifier;
 mod clock;
+mod current;
 mod decision;
 mod examples;
 mod lint;
@@ -9,7 +10,8 @@ mod passes;
 mod program;
 mod rulings;
 
-pub use classifier::Classifier;
+pub use classifier::{Classified, Classifier};
+pub(crate) use current::CurrentRules;
 pub use decision::Decision;
 pub(crate) use examples::run_examples;
 pub(crate) use lint::warnings;

@@ -185,3 +185,51 @@ fn lanes_that_fatal_records_miss_or_no_record_reaches_are_found() {
     assert!(messages(default).is_empty());
     assert!(messages(include_str!("../../topology/smart-buffer.yaml")).is_empty());
 }
+
+#[test]
+fn otlps_body_and_attributes_are_read_only_in_a_record_of_its_shape() {
+    let mut classifier = Classifier::new(Topology::builtin());
+    for (record, lane) in [
+        (r#"{"body":"panic: nil map"}"#, "critical"),
+        (r#"{"severity_number":9,"body":{"level":"error"},"host":"a"}"#, "high"),
+        (r#"{"attributes":{"level":"warn","customer_tier":"enterprise"},"resource":{"customer_tier":"free"}}"#, "high"),
+        (r#"{"severity_text":"warn","resource":{"customer_tier":"enterprise","level":"fatal"}}"#, "high"),
+        (r#"{"level":"info","body":{"severity":"critical"},"attributes":{"level":"fatal"}}"#, "low"),
+        (r#"[ {"level":"info"}, {"level":"fatal"}, {"cut"#, "critical"),
+        (r#"{"log":{"resourceLogs":[{"scopeLogs":[{"logRecords":[{},{"severityNumber":21}]}]}]}}"#, "critical"),
+    ] {
+        assert_eq!(
+            classifier.classify(&Record::new(record.as_bytes()), chrono::Utc::now()).unwrap().lane(),
+            lane,
+            "{record}"
+        );
+    }
+}
+
+#[test]
+fn a_record_that_is_cut_to_fit_gets_the_decision_of_the_whole() {
+    let text = include_str!("../../topology/kubernetes.yaml")
+        .replace("fields:\n", "fields:\n  stack: {}\n  level: {}\n  tags: {}\n")
+        .replace(
+            "  - name: health-checks\n",
+            "  - { name: oom, topic: oom, if: { stack: { suffix: memory }, tags: b } }\n  - name: health-checks\n",
+        );
+    let mut classifier = Classifier::new(Topology::parse("test.yaml", &text).unwrap());
+    let stack = "\u{1}é at frame\n".repeat(10_000) + "out of memory";
+    let kubernetes =
+        serde_json::json!({ "namespace_name": "prod", "labels": { "app": "Shop", "criticality": "high" } });
+    for inner in [
+        serde_json::json!({ "stack": stack, "level": "info", "res": { "statusCode": 503 } }),
+        serde_json::json!({ "stack": stack, "level": "info", "tags": ["a", "b"] }),
+        serde_json::json!({ "tags": vec!["a"; 10_000], "path": "/healthz" }),
+    ] {
+        let whole = serde_json::json!({ "log": inner.to_string(), "kubernetes": kubernetes }).to_string();
+        let (now, mut cut) = (chrono::Utc::now(), Vec::new());
+        let decision = classifier.classify(&Record::new(whole.as_bytes()), now).unwrap();
+        decision.write_stand_in(4_000, &mut cut);
+        let expected = (decision.lane().to_owned(), decision.score(), decision.severity());
+        let decision = classifier.classify(&Record::new(&cut), now).unwrap();
+        assert_eq!((decision.lane().to_owned(), decision.score(), decision.severity()), expected);
+        assert!(cut.len() <= 4_000 && !decision.is_wrapped(), "{}", cut.len());
+    }
+}

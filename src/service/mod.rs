@@ -23,6 +23,10 @@ use crate::metrics::Registry;
 /// Below the 30 s after which Kubernetes kills a pod.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 const FINISH_TIMEOUT: Duration = Duration::from_secs(6);
+const MAX_CONNECTIONS: u64 = 2048;
+const MAX_PROBE_CONNECTIONS: u64 = 64;
+/// Open files that ingest's clients leave for the probes and for Kafka.
+const RESERVED_FILES: u64 = 320;
 const FILE_CHECK_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct Service {
@@ -30,15 +34,15 @@ pub struct Service {
     pub status: Arc<Status>,
     /// Each connection holds a receiver, and is told to close by a message.
     closing: watch::Sender<()>,
+    max_connections: u64,
 }
 
 impl Service {
     /// From here on, SIGTERM and SIGINT ask the loop to stop. A second one ends the process at once.
     pub fn start() -> anyhow::Result<Self> {
         // Under the usual soft limit of 1,024, HTTP clients could leave librdkafka no socket.
-        if let Err(error) = rlimit::increase_nofile_limit(u64::from(u16::MAX)) {
-            warn!("cannot raise the limit on open files: {error}");
-        }
+        let files = rlimit::increase_nofile_limit(u64::from(u16::MAX)).unwrap_or(1024);
+        let max_connections = files.saturating_sub(RESERVED_FILES).clamp(16, MAX_CONNECTIONS);
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
         let status = Arc::new(Status::new());
@@ -53,7 +57,7 @@ impl Service {
             warn!("stopping without a last commit; the next start goes on from the one before");
             std::process::exit(1);
         });
-        Ok(Self { runtime, status, closing: watch::Sender::new(()) })
+        Ok(Self { runtime, status, closing: watch::Sender::new(()), max_connections })
     }
 
     /// Serves `/metrics`, `/healthz` and `/readyz`, and returns the address that was bound.
@@ -75,14 +79,23 @@ impl Service {
             .route("/readyz", probe(Status::readiness));
         let listener = listen(address, "--metrics-addr")?;
         let address = listener.local_addr()?;
-        self.serve(listener, routes)?;
+        self.serve_up_to(MAX_PROBE_CONNECTIONS, listener, routes)?;
         Ok(address)
     }
 
     pub fn serve(&self, listener: TcpListener, routes: axum::Router) -> anyhow::Result<()> {
+        self.serve_up_to(self.max_connections, listener, routes)
+    }
+
+    fn serve_up_to(&self, connections: u64, listener: TcpListener, routes: axum::Router) -> anyhow::Result<()> {
         let _context = self.runtime.enter();
         listener.set_nonblocking(true)?;
-        self.runtime.spawn(http::serve(tokio::net::TcpListener::from_std(listener)?, routes, self.closing.subscribe()));
+        self.runtime.spawn(http::serve(
+            tokio::net::TcpListener::from_std(listener)?,
+            routes,
+            connections as usize,
+            self.closing.subscribe(),
+        ));
         Ok(())
     }
 

@@ -29,6 +29,9 @@ pub struct Topology {
     /// More keys, beside built-in ones such as `log` and `message`, in which a shipper wraps the application's own record.
     #[schemars(default, with = "OneOrMore<String>")]
     pub(crate) wrappers: Vec<String>,
+    /// Paths of arrays whose objects are each a log record, beside the built-in kinds of batch.
+    #[schemars(default, with = "OneOrMore<String>")]
+    pub(crate) batches: Vec<String>,
     /// Evaluated in order. Each gives its name a value.
     #[schemars(default)]
     pub(crate) rules: Vec<Rule>,
@@ -239,6 +242,8 @@ pub struct Example {
     /// A map, or text that is taken as the record's exact bytes.
     #[schemars(with = "serde_json::Value")]
     pub record: String,
+    /// Which record of a batch is meant, from 0. Default: the most severe.
+    pub index: Option<u32>,
     /// Kafka headers of the record.
     #[schemars(default, with = "IndexMap<String, Literal>")]
     pub headers: Vec<(String, String)>,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use serde_json::Value;
 
-use crate::ingest::Door;
+use crate::support::door::Door;
 use crate::support::trial::{Trial, id_of};
 use crate::support::webhook::Endpoint;
 use crate::support::{PROTOCOLS, wait_until};

@@ -1,6 +1,7 @@
 //! The `logtriage` command against real Apache Kafka brokers. `support::host` says where they run.
 
 mod audit;
+mod batches;
 mod deliver;
 mod faults;
 mod ingest;
@@ -10,4 +11,5 @@ mod outages;
 mod routing;
 mod security;
 mod startup;
+#[path = "../support/mod.rs"]
 mod support;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::ingest::Door;
 use crate::support::cluster::{Cluster, Extras};
+use crate::support::door::Door;
 use crate::support::process::Process;
 use crate::support::trial::{Trial, payload};
 use crate::support::{eventually, free_port, project_file, wait_until};

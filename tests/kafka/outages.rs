@@ -6,8 +6,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use rdkafka::Message;
 
-use crate::ingest::Door;
 use crate::support::cluster::{Cluster, Extras};
+use crate::support::door::Door;
 use crate::support::proxy::{Cut, cut_a_commit, proxied_trial};
 use crate::support::trial::{Trial, payload};
 use crate::support::wait_until;

@@ -5,18 +5,13 @@ use std::time::Duration;
 
 use base64::Engine;
 use nix::sys::signal::Signal;
-use rdkafka::message::{Header, Headers, OwnedHeaders, OwnedMessage};
+use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::{Message, Offset};
 use serde_json::{Value, json};
 
-use crate::support::trial::{LANES, Trial, json_of, noise, payload};
+use crate::support::trial::{LANES, Trial, header, json_of, noise, payload};
 use crate::support::{PATIENCE, PROTOCOLS, project_file, wait_until};
-
-fn header(message: &OwnedMessage, name: &str) -> Option<String> {
-    let found = message.headers()?.iter().find(|header| header.key == name)?;
-    Some(String::from_utf8_lossy(found.value?).into_owned())
-}
 
 #[test]
 fn two_replicas_route_exactly_once_while_they_are_killed() {
@@ -49,23 +44,20 @@ fn every_log_case_reaches_one_of_its_lanes() {
     let _router = trial.router(&[]);
     trial.await_routed();
 
-    let mut arrived = Vec::new();
+    // Of a batch, the highest lane counts.
+    let mut arrived = std::collections::BTreeMap::new();
     for lane in LANES.into_iter().chain(["dead-letter"]) {
         for message in trial.read(lane) {
             let text = String::from_utf8_lossy(message.payload().unwrap()).into_owned();
             let source =
                 header(&message, "logtriage-source").unwrap_or_else(|| text.rsplit('"').nth(3).unwrap().to_owned());
-            let offset: usize = source.rsplit('/').next().unwrap().parse().unwrap();
-            assert!(
-                cases[offset]["lanes"].as_array().unwrap().contains(&lane.into()),
-                "{} is in {lane}",
-                cases[offset]["name"]
-            );
-            arrived.push(offset);
+            arrived.entry(source.split('/').nth(2).unwrap().parse::<usize>().unwrap()).or_insert(lane);
         }
     }
-    arrived.sort_unstable();
-    assert_eq!(arrived, Vec::from_iter(0..cases.len()));
+    assert_eq!(arrived.len(), cases.len());
+    for (case, lane) in cases.iter().zip(arrived.into_values()) {
+        assert!(case["lanes"].as_array().unwrap().contains(&lane.into()), "{} is in {lane}", case["name"]);
+    }
 }
 
 #[test]

@@ -10,8 +10,8 @@ use openssl::x509::extension::SubjectAlternativeName;
 use openssl::x509::{X509, X509Name};
 use serde_json::json;
 
-use crate::ingest::Door;
 use crate::support::cluster::{Cluster, Extras, Listener};
+use crate::support::door::Door;
 use crate::support::process::Process;
 use crate::support::trial::{Trial, payload};
 use crate::support::webhook::Endpoint;

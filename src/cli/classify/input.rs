@@ -1,14 +1,18 @@
 //! Streams the records of files or stdin, with progress on a terminal.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use indicatif::ProgressBar;
 
 use crate::cli::options::progress;
+use crate::record::batch::{Splitter, Unsplit};
+use crate::record::otlp;
 use crate::record::stream::RecordStream;
+
+const MAX_REQUEST_BYTES: u64 = 256 << 20;
 
 pub enum Event<'a> {
     Record(&'a [u8]),
@@ -40,7 +44,18 @@ pub fn for_each_record(
     bar.set_length(sizes.unwrap_or(u64::MAX));
     for path in files {
         let name = if path == Path::new("-") { "stdin".to_owned() } else { path.display().to_string() };
-        let source = open(path, &bar).map_err(|cause| anyhow!("cannot read {name}: {cause}"))?;
+        let unreadable = |cause| anyhow!("cannot read {name}: {cause}");
+        let mut source = BufReader::new(open(path, &bar).map_err(unreadable)?);
+        // Protobuf has no lines, so what may be a request is read whole, and is taken for text only if it is not one.
+        let mut start = Vec::new();
+        if otlp::may_be_request(source.fill_buf().map_err(unreadable)?) {
+            source.by_ref().take(MAX_REQUEST_BYTES).read_to_end(&mut start).map_err(unreadable)?;
+            if matches!(Splitter::new(&[]).split_protobuf(&start, 0, |_| ()), Ok(()) | Err(Unsplit::TooMany)) {
+                [Event::Pause, Event::Record(&start), Event::Pause].into_iter().try_for_each(&mut handle)?;
+                start.clear();
+            }
+        }
+        let source = start.as_slice().chain(source);
         let text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
         let (mut stream, mut count) = (RecordStream::new(text), 0_u64);
         while stream.fill().map_err(|cause| anyhow!("cannot read record {} of {name}: {cause}", count + 1))? {

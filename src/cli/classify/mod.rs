@@ -5,6 +5,7 @@ mod moves;
 mod summary;
 
 use std::io::{self, IsTerminal, Write};
+use std::mem;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,15 +16,18 @@ use super::options::{JsonOption, TopologyOption};
 use super::{Verdict, print};
 use crate::record::dead_letter::DeadReason;
 use crate::record::{Payload, Record, json, splice};
-use crate::rules::Classifier;
+use crate::rules::{Classified, Classifier};
 use crate::topology::Topology;
 use input::Event;
 use moves::Moves;
 use summary::Summary;
 
+/// Output is written at this size, even in the middle of a batch.
+const OUTPUT_BYTES: usize = 1 << 20;
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// JSON Lines, a JSON array, pretty-printed objects or plain text [default: stdin]
+    /// JSON Lines, a JSON array, pretty-printed objects, plain text or OTLP protobuf [default: stdin]
     files: Vec<PathBuf>,
     #[command(flatten)]
     topology: TopologyOption,
@@ -49,9 +53,10 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     let now = Utc::now();
     input::for_each_record(&args.files, true, |event| {
         let Some(record) = event.record().map(Record::new) else { return Ok(()) };
-        let decision = classifier.classify(&record, now);
-        summary.iter_mut().for_each(|summary| summary.count(decision.as_ref().ok()));
-        moves.iter_mut().for_each(|moves| moves.compare(&record, decision.as_ref().ok(), now));
+        classifier.classify_each(&record, now, |Classified { record, decision, .. }| {
+            summary.iter_mut().for_each(|summary| summary.count(decision.as_ref().ok()));
+            moves.iter_mut().for_each(|moves| moves.compare(&record, decision.as_ref().ok(), now));
+        });
         Ok(())
     })?;
     if args.output.json {
@@ -81,15 +86,22 @@ fn annotate(files: &[PathBuf], classifier: &mut Classifier) -> anyhow::Result<()
             now = Utc::now();
             return Ok(());
         };
-        object.clear();
-        match classifier.classify(&Record::new(value), now) {
-            Ok(mut decision) => decision.write(&mut object),
-            Err(reason) => {
-                splice::open_raw(Payload::NotUtf8(value), &mut object);
-                write!(object, r#","dead_letter":"{}"}}"#, DeadReason::from(reason).as_str())?;
+        let mut written = Ok(());
+        classifier.classify_each(&Record::new(value), now, |classified| {
+            object.clear();
+            match classified.decision {
+                Ok(mut decision) => decision.write(&mut object),
+                Err(reason) => {
+                    splice::open_raw(Payload::NotUtf8(value), &mut object);
+                    object.extend(format!(r#","dead_letter":"{}"}}"#, DeadReason::from(reason).as_str()).bytes());
+                }
             }
-        }
-        json::write_line(&mut lines, &object);
-        Ok(())
+            json::write_line(&mut lines, &object);
+            if lines.len() > OUTPUT_BYTES {
+                written = mem::replace(&mut written, Ok(())).and_then(|()| stdout.write_all(&lines));
+                lines.clear();
+            }
+        });
+        Ok(written?)
     })
 }

@@ -16,7 +16,8 @@ use super::run::{DEFAULT_MAX_BODY, DEFAULT_MEMORY};
 use crate::ingest::{self, Ingest};
 use crate::kafka::{Cluster, InMemoryBroker, Partition, Prefetch, Publisher, RangeReader};
 use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
-use crate::router::{Reloads, Router, Topics};
+use crate::router::{Router, Topics};
+use crate::rules::CurrentRules;
 use crate::service::{LogFormat, Service, Status, listen, start_logging};
 use board::Board;
 
@@ -33,7 +34,7 @@ pub struct Args {
     /// Generated records a second
     #[arg(long, env = "LOGTRIAGE_RATE", value_name = "N", default_value = "2000", value_parser = clap::value_parser!(u32).range(..=20_000))]
     rate: u32,
-    /// Take POST /logs and POST /events on this loopback address
+    /// Take POST /logs, /events and /v1/logs on this loopback address
     #[arg(long, env = "LOGTRIAGE_INGEST_ADDR", value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = address)]
     ingest_addr: SocketAddr,
     /// Serve /metrics, /healthz and /readyz here
@@ -66,16 +67,17 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         listener.local_addr()?
     ))?;
     let default_size = |text| size::<0, 4096>(text).map_err(anyhow::Error::msg);
-    let settings = ingest::Settings { token: None, max_body_bytes: default_size(DEFAULT_MAX_BODY)? };
-    let publisher = || Publisher::new(&connection, &topics.inputs[0]);
+    let settings = ingest::Settings { tokens: Vec::new(), max_body_bytes: default_size(DEFAULT_MAX_BODY)? };
+    let (rules, ends) = (CurrentRules::new(Arc::clone(&topology)), [&topics.inputs[0], &topics.dead_letter]);
     service.serve(
         listener,
-        Ingest::routes(settings, publisher()?, Arc::clone(&topology), IngestMetrics::new(&registry)),
+        Ingest::new(settings, &connection, ends, rules.clone(), IngestMetrics::new(&registry))?.routes(),
     )?;
 
     let board = Arc::new(Mutex::new(Board::new(&topology)));
     watch_outputs(RangeReader::new(&connection, "logtriage-demo"), &topics, Arc::clone(&board));
-    let (publisher, cluster) = (publisher()?, Cluster::reach(&connection, &topology.input.group)?);
+    let (publisher, cluster) =
+        (Publisher::new(&connection, &topics.inputs[0])?, Cluster::reach(&connection, &topology.input.group)?);
     let router = Router {
         connection,
         topology,
@@ -85,7 +87,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         max_inflated_bytes: Prefetch::DEFAULT_MAX_INFLATED_BYTES,
         metrics: RouterMetrics::new(&registry),
         status: Arc::clone(&service.status),
-        reloads: Reloads::default(),
+        rules,
     };
     let draw = |last| board.lock().unwrap_or_else(PoisonError::into_inner).draw(last);
     thread::scope(|scope| {

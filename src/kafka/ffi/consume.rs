@@ -1,7 +1,6 @@
 //! Takes records by the array, from a queue of our own. On the crate's queue, that would mishandle rebalances.
 
 use std::ffi::{CString, c_void};
-use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::thread::{self, Thread};
@@ -69,7 +68,7 @@ const STRAY_RECORD: KafkaError = KafkaError::MessageConsumptionFatal(RDKafkaErro
 
 pub struct RecordQueue<C: ConsumerContext> {
     queue: *mut rd::rd_kafka_queue_t,
-    taken: Vec<Message>,
+    peeked: Vec<Message>,
     /// Boxed, since librdkafka holds its address.
     waiter: Box<Thread>,
     /// The queue points into its client, which must outlive it.
@@ -85,7 +84,7 @@ impl<C: ConsumerContext> RecordQueue<C> {
         }
         // SAFETY: the client is alive.
         let queue = unsafe { rd::rd_kafka_queue_new(consumer.client().native_ptr()) };
-        let this = Self { queue, taken: Vec::new(), waiter: Box::new(thread::current()), consumer };
+        let this = Self { queue, peeked: Vec::new(), waiter: Box::new(thread::current()), consumer };
         // SAFETY: the queue is alive, and `Thread` is `Sync`.
         unsafe {
             rd::rd_kafka_queue_cb_event_enable(queue, Some(wake), ptr::from_ref(&*this.waiter).cast_mut().cast())
@@ -109,47 +108,47 @@ impl<C: ConsumerContext> RecordQueue<C> {
 
     pub fn len(&self) -> usize {
         // SAFETY: the queue is alive.
-        unsafe { rd::rd_kafka_queue_length(self.queue) }
+        self.peeked.len() + unsafe { rd::rd_kafka_queue_length(self.queue) }
     }
 
-    /// Up to `most` messages that are already here. The consumer's position moves past all of them at once.
-    pub fn take(&mut self, most: usize) -> Taken<'_> {
-        self.taken.clear();
-        self.taken.reserve(most);
-        // SAFETY: there is room for `most` pointers, `Message` is a transparent pointer, and librdkafka hands over
-        // as many messages as it says.
-        unsafe {
-            let count = rd::rd_kafka_consume_batch_queue(self.queue, 0, self.taken.as_mut_ptr().cast(), most);
-            self.taken.set_len(count.try_into().unwrap_or(0));
+    /// Up to `most` messages that are already here. The consumer's position moves past all of them at once, but they
+    /// come again until they are consumed.
+    pub fn peek(&mut self, most: usize) -> &[Message] {
+        if self.peeked.is_empty() {
+            self.peeked.reserve(most);
+            // SAFETY: there is room for `most` pointers, `Message` is a transparent pointer, and librdkafka hands over
+            // as many messages as it says.
+            unsafe {
+                let count = rd::rd_kafka_consume_batch_queue(self.queue, 0, self.peeked.as_mut_ptr().cast(), most);
+                self.peeked.set_len(count.try_into().unwrap_or(0));
+            }
         }
-        Taken(&mut self.taken)
+        &self.peeked[..most.min(self.peeked.len())]
+    }
+
+    /// Frees the first messages all at once. Freeing one takes atomic operations, which wait for every pending write.
+    pub fn consume(&mut self, count: usize) {
+        self.peeked.drain(..count);
+    }
+
+    pub fn has_peeked(&self, partition: &Partition) -> bool {
+        self.peeked.iter().any(|message| partition.is(message.topic(), message.partition()))
+    }
+
+    /// Drops the partition's peeked messages, which a seek does not reach.
+    pub fn discard(&mut self, partition: &Partition) {
+        self.peeked.retain(|message| !partition.is(message.topic(), message.partition()));
     }
 }
 
 impl<C: ConsumerContext> Drop for RecordQueue<C> {
     fn drop(&mut self) {
+        self.peeked.clear();
         // SAFETY: the queue is alive, and its messages are gone.
         unsafe {
             rd::rd_kafka_queue_cb_event_enable(self.queue, None, ptr::null_mut());
             rd::rd_kafka_queue_destroy(self.queue);
         }
-    }
-}
-
-/// Frees its messages all at once. Freeing one takes atomic operations, which wait for every pending write.
-pub struct Taken<'q>(&'q mut Vec<Message>);
-
-impl Deref for Taken<'_> {
-    type Target = [Message];
-
-    fn deref(&self) -> &[Message] {
-        self.0
-    }
-}
-
-impl Drop for Taken<'_> {
-    fn drop(&mut self) {
-        self.0.clear();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,8 +16,8 @@ use crate::record::trailer::Trailer;
 use crate::router::committer::{Brokers, Committer, Job, Progress, Report};
 use crate::router::outputs::Outputs;
 use crate::router::poller::{Commits, Poller, Settings, Turn};
-use crate::router::reload::Reloads;
 use crate::router::sorter::Now;
+use crate::rules::CurrentRules;
 use crate::service::Status;
 use crate::topology::Topology;
 
@@ -67,14 +68,20 @@ impl GroupConsumer for Client {
     }
 
     /// A few at a time, so that batches end anywhere.
-    fn take(&mut self, _: usize, mut handle: impl FnMut(&Fetched<'_>)) -> anyhow::Result<usize> {
+    fn take(&mut self, _: usize, mut handle: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> anyhow::Result<usize> {
         let mut kafka = self.0.borrow_mut();
         let offsets = kafka.position..kafka.log.len().min(kafka.position + if kafka.is_owned { 2 } else { 0 });
         kafka.position = offsets.end;
         for offset in offsets.clone() {
             let (value, timestamp_ms) = kafka.log[offset];
             let (value, timestamp_ms) = (Some(value.as_bytes()), Some(timestamp_ms));
-            handle(&Fetched { topic: b"logs-raw", offset: offset as i64, value, timestamp_ms, ..Fetched::default() });
+            let _ = handle(&Fetched {
+                topic: b"logs-raw",
+                offset: offset as i64,
+                value,
+                timestamp_ms,
+                ..Fetched::default()
+            });
         }
         Ok(offsets.len())
     }
@@ -235,13 +242,12 @@ impl Rig {
         let thread = Rc::new(RefCell::new(Thread { committer, report: None, steps: 0 }));
         let (registry, status) = (Registry::new(&topology), Arc::new(Status::new()));
         let settings = Settings {
-            topology,
             outputs,
             max_batch_weight: 1 << 20,
             stuck_after: Duration::from_secs(54),
             metrics: RouterMetrics::new(&registry),
             status: Arc::clone(&status),
-            reloads: Reloads::default(),
+            rules: CurrentRules::new(topology),
         };
         let poller = Poller::new(settings, Rc::clone(&thread), now.steady);
         let mut rig = Self { status, client, poller, thread, registry, now };

@@ -69,6 +69,7 @@ impl Checker<'_> {
             severity: file.get("severity").and_then(|node| self.severity_reading(node)).unwrap_or_default(),
             time: file.get("time").and_then(|node| self.time_reading(node)).unwrap_or_default(),
             wrappers: self.paths(file.get("wrappers")),
+            batches: self.paths(file.get("batches")),
             rules,
             lanes,
             aging: file.get("aging").and_then(|node| self.aging(node)).unwrap_or_default(),
@@ -86,5 +87,6 @@ fn rules_hash(file: &values::Section<'_>) -> String {
     for key in ["fields", "severity", "time", "wrappers", "rules", "lanes", "aging", "annotate"] {
         crc.update(file.get(key).map(Node::to_json).unwrap_or_default().to_string().as_bytes());
     }
+    file.get("batches").inspect(|batches| crc.update(batches.to_json().to_string().as_bytes()));
     format!("{:08x}", crc.sum())
 }

@@ -190,6 +190,7 @@ impl Checker<'_> {
         let age = example.get("age").and_then(|node| self.duration(node)).unwrap_or(Duration::ZERO);
         let headers = example.get("headers").and_then(|node| self.entries(node)).unwrap_or_default();
         let headers = headers.iter().filter_map(|(key, node)| Some((key.name.clone(), self.text(node)?))).collect();
+        let index = example.get("index").and_then(|node| self.number(node, 0.0..=1e6)).map(|index| index as u32);
         let expected = example.get("expect")?;
         let entries = self.entries(expected)?;
         if entries.is_empty() {
@@ -205,6 +206,6 @@ impl Checker<'_> {
             Node { value: Value::Text(text), .. } => text.clone(),
             node => node.to_json().to_string(),
         };
-        Some(Example { record, headers, age, expect })
+        Some(Example { record, index, headers, age, expect })
     }
 }

@@ -133,6 +133,12 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = (self.child.kill(), self.child.wait());
+        if let Some(folder) = std::env::var_os("LOGTRIAGE_TEST_KEEP") {
+            let _ = fs::copy(
+                self.stderr.path(),
+                std::path::Path::new(&folder).join(format!("{}-{}.log", self.port, self.child.id())),
+            );
+        }
         if std::thread::panicking() {
             let log = self.stderr();
             eprintln!(

@@ -1,7 +1,8 @@
 //! Where brokers run: in a container if a Docker engine answers, and otherwise on the local JVM.
 //!
 //! `LOGTRIAGE_TEST_KAFKA=docker` or `jvm` chooses, and `LOGTRIAGE_TEST_IMAGE` names another image.
-//! `LOGTRIAGE_TEST_KAFKA_VERSION` names another version.
+//! `LOGTRIAGE_TEST_KAFKA_VERSION` names another version. With `LOGTRIAGE_TEST_KEEP=DIR`, the local brokers' folders stay,
+//! and each process's log is copied to that folder.
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -38,7 +39,7 @@ impl Host {
             ));
         }
         let home = tempfile::Builder::new().prefix("logtriage-kafka-").tempdir().unwrap().keep();
-        let clean_up = r#"trap '' INT; read -r _; kill -9 $(cat "$0"/*.pid) 2>/dev/null; sleep 1; rm -rf "$0""#;
+        let clean_up = r#"trap '' INT; read -r _; kill -9 $(cat "$0"/*.pid) 2>/dev/null; sleep 1; [ "$LOGTRIAGE_TEST_KEEP" ] || rm -rf "$0""#;
         let janitor = Command::new("sh").args(["-c", clean_up]).arg(&home).stdin(Stdio::piped()).spawn().unwrap();
         Self::Jvm(home, janitor)
     }

@@ -11,7 +11,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceS
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::message::OwnedMessage;
+use rdkafka::message::{Headers, OwnedMessage};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
@@ -43,6 +43,11 @@ pub fn id_of(message: &OwnedMessage) -> u64 {
     let start = &message.payload().unwrap()[..24];
     let digits = start.split(|byte| !byte.is_ascii_digit()).find(|digits| !digits.is_empty()).unwrap();
     str::from_utf8(digits).unwrap().parse().unwrap()
+}
+
+pub fn header(message: &OwnedMessage, name: &str) -> Option<String> {
+    let found = message.headers()?.iter().find(|header| header.key == name)?;
+    Some(String::from_utf8_lossy(found.value?).into_owned())
 }
 
 pub fn json_of(message: &OwnedMessage) -> Value {
@@ -115,12 +120,21 @@ impl Trial {
 
     /// The default topology under this trial's names, with shorter waits.
     pub fn topology(&self) -> String {
-        let text = project_file("topology/default.yaml").replace("logs-", &self.topic(""));
+        self.localised("default")
+    }
+
+    fn localised(&self, name: &str) -> String {
+        let text = project_file(&format!("topology/{name}.yaml")).replace("logs-", &self.topic(""));
         text.replace("group: logtriage", &format!("group: {}", self.name)).replace("period: 5s", "period: 300ms")
     }
 
     pub fn topology_path(&self) -> PathBuf {
         self.folder.path().join("topology.yaml")
+    }
+
+    /// A shipped topology under this trial's names.
+    pub fn use_topology(&self, name: &str) {
+        std::fs::write(self.topology_path(), self.localised(name)).unwrap();
     }
 
     pub fn edit_topology(&self, from: &str, to: &str) {
@@ -289,12 +303,17 @@ impl Trial {
         let offsets: HashMap<_, _> = input.iter().map(|message| (id_of(message), message.offset())).collect();
         let mut copies: BTreeMap<_, _> = offsets.keys().map(|&id| (id, 0)).collect();
         assert!(!copies.is_empty() && copies.len() == input.len(), "the input itself is empty or has repeats");
+        let mut places = HashMap::new();
         for lane in LANES {
             let mut latest = HashMap::new();
             for message in self.read(lane) {
                 let id = id_of(&message);
                 assert_eq!(lane, kind_of(id).1, "record {id} is in the wrong lane");
                 *copies.get_mut(&id).unwrap_or_else(|| panic!("record {id} was aborted in the input")) += 1;
+                let place = format!("{lane}/{}/{} at {:?}", message.partition(), message.offset(), message.timestamp());
+                if let Some(first) = places.insert(id, place.clone()) {
+                    eprintln!("record {id}, of offset {}, is in {first} and in {place}", offsets[&id]);
+                }
                 let before = message.key().and_then(|key| latest.insert(key.to_vec(), offsets[&id]));
                 assert!(copies[&id] > 1 || before < Some(offsets[&id]), "record {id} is out of its key's order");
             }

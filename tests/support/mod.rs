@@ -1,4 +1,5 @@
 pub mod cluster;
+pub mod door;
 mod host;
 pub mod process;
 pub mod proxy;
@@ -45,6 +46,10 @@ pub fn free_port() -> u16 {
     candidates.take(1_000).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).expect("a free port")
 }
 
+pub fn project_bytes(path: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
 pub fn project_file(path: &str) -> String {
-    std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    String::from_utf8(project_bytes(path)).unwrap()
 }
