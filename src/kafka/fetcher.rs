@@ -52,6 +52,8 @@ impl Prefetch {
 /// Why a partition gives no more records until it is started again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Halt {
+    /// It is not known yet where to read.
+    Parked,
     OutOfRange,
     /// The log was cut back to `end`, and what follows that is not what was read there before.
     Truncated {

@@ -138,7 +138,7 @@ impl Member {
             match *halt {
                 Halt::Recreated => resets.push((partition.clone(), 0, "its topic was made anew")),
                 Halt::Truncated { end } => resets.push((partition.clone(), end, "Kafka has lost the end of its log")),
-                Halt::OutOfRange | Halt::Unreadable { .. } => {}
+                Halt::Parked | Halt::OutOfRange | Halt::Unreadable { .. } => {}
             }
         }
         let reset = |(partition, offset, cause): (Partition, i64, &str)| {
@@ -219,6 +219,18 @@ impl Member {
             self.unassign(&kept.iter().map(|(partition, _)| partition.clone()).collect::<Vec<_>>())?;
         }
         self.assign(&kept)
+    }
+
+    /// Answers the group with partitions whose offsets are not known yet.
+    ///
+    /// Never use a logical offset here, such as the end. If a seek overtakes its lookup, librdkafka looks it up again
+    /// and goes there, past any records between.
+    fn park(&mut self, partitions: Vec<Partition>) -> anyhow::Result<()> {
+        for partition in &partitions {
+            self.fetcher.start(partition, 0);
+            self.fetcher.halt(partition, Halt::Parked);
+        }
+        self.assign(&partitions.into_iter().map(|partition| (partition, Offset::Offset(0))).collect::<Vec<_>>())
     }
 
     fn seek(&self, positions: &[(Partition, Offset)]) -> KafkaResult<()> {
@@ -342,7 +354,7 @@ impl GroupConsumer for Member {
                 Halt::Unreadable { offset, reason } if self.pauses.add(partition, *offset, now) => {
                     error!("{partition} is paused at offset {offset}, and is tried again each minute: {reason}");
                 }
-                Halt::Unreadable { .. } => {}
+                Halt::Parked | Halt::Unreadable { .. } => {}
                 Halt::OutOfRange | Halt::Truncated { .. } | Halt::Recreated => halted = true,
             }
         }
@@ -388,10 +400,7 @@ impl GroupConsumer for Member {
                 Ok(Some(resumes))
             }
             Err(error) => {
-                // The group waits for an answer, so new partitions are parked at their ends until they can be moved.
-                if let Some(added) = added {
-                    self.assign(&added.into_iter().map(|partition| (partition, Offset::End)).collect::<Vec<_>>())?;
-                }
+                added.map_or(Ok(()), |added| self.park(added))?;
                 self.wait_for_offsets(&error).map(|()| None)
             }
         }
@@ -445,5 +454,72 @@ impl Drop for Member {
                 return;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread::sleep;
+
+    use rdkafka::mocking::{MockCluster, MockCoordinator};
+    use rdkafka::producer::{BaseProducer, BaseRecord};
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    use super::*;
+
+    /// On a real cluster this takes a slow leader during a rebalance, which librdkafka's mock can be made to be.
+    #[test]
+    fn a_partition_that_had_to_wait_for_its_offset_skips_no_record() {
+        let cluster = MockCluster::new(2).unwrap();
+        cluster.create_topic("raw", 1, 1).unwrap();
+        cluster.partition_leader("raw", 0, Some(2)).unwrap();
+        cluster.coordinator(MockCoordinator::Group("g".to_owned()), 1).unwrap();
+        let connection = Connection::new(&cluster.bootstrap_servers());
+        let outsider: BaseConsumer<Context> = connection.client(&[], &[("group.id", "g")]).unwrap();
+        let partition = Partition { topic: "raw".to_owned(), index: 0 };
+        outsider.commit(&commit_list(&[(partition.clone(), Committed::default())]), CommitMode::Sync).unwrap();
+        let subscription = Subscription {
+            group: "g".to_owned(),
+            instance: None,
+            topics: vec!["raw".to_owned()],
+            prefetch: Prefetch::of(1 << 20),
+            starts: HashMap::new(),
+            metadata_version: 1,
+        };
+        let mut member = Member::join(&connection, subscription).unwrap();
+        while member.poll(Instant::now()).unwrap().is_none() {
+            sleep(Duration::from_millis(10));
+        }
+        member.consumer().fetch_watermarks("raw", 0, Duration::from_secs(60)).unwrap();
+
+        // Whatever the leader is asked while the partition waits is answered only after it has been started.
+        cluster.broker_round_trip_time(2, Duration::from_secs(1)).unwrap();
+        cluster.request_errors(RDKafkaApiKey::OffsetFetch, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN]);
+        assert!(member.resume(Instant::now()).unwrap().is_none());
+        sleep(Duration::from_millis(100));
+        let producer: BaseProducer =
+            rdkafka::ClientConfig::new().set("bootstrap.servers", cluster.bootstrap_servers()).create().unwrap();
+        let mut offsets = Vec::new();
+        let partition_start = [Resume { partition, offset: 0, committed: None }];
+        member.start_reading(&partition_start, None, Instant::now()).unwrap();
+        cluster.broker_round_trip_time(2, Duration::ZERO).unwrap();
+        for sent in 0..1_000 {
+            if member.poll(Instant::now()).unwrap().is_some() {
+                member.resume(Instant::now()).unwrap().unwrap();
+            }
+            producer.send(BaseRecord::<(), _>::to("raw").payload(&sent.to_string())).unwrap();
+            producer.poll(Duration::ZERO);
+            sleep(Duration::from_millis(20));
+            let note = |record: &Fetched<'_>| {
+                offsets.push(record.offset);
+                ControlFlow::Continue(())
+            };
+            member.take(256, note).unwrap();
+            if offsets.last() > Some(&150) {
+                break;
+            }
+        }
+        offsets.dedup();
+        assert_eq!(offsets[..offsets.len().min(100)], Vec::from_iter(0..100));
     }
 }

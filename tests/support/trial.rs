@@ -318,6 +318,9 @@ impl Trial {
                 assert!(copies[&id] > 1 || before < Some(offsets[&id]), "record {id} is out of its key's order");
             }
         }
+        for message in input.iter().filter(|message| copies[&id_of(message)] == 0) {
+            eprintln!("record {}, of raw/{}/{}, is in no lane", id_of(message), message.partition(), message.offset());
+        }
         let count = |wanted: fn(i32) -> bool| copies.values().filter(|&&copies| wanted(copies)).count();
         let found = json!({ "lost": count(|copies| copies == 0), "doubled": count(|copies| copies > 1) });
         assert_eq!(found, json!({ "lost": 0, "doubled": 0 }), "of {} records", copies.len());
