@@ -20,6 +20,8 @@ var (
 	kafkaSh    = flag.String("kafka", "", "the path of kafka.sh")
 	signal     = flag.String("signal", "TERM", "what stops each broker, for restart")
 	restarts   = flag.Int("restarts", 0, "times that the router is killed, for storm")
+	quota      = flag.Float64("quota", 0, "bytes a second that logtriage may produce, for storm")
+	overtake   = flag.Bool("overtake", true, "false sets overtake: off, which the peers do not read")
 	topologies = flag.String("topologies", "", "the folder of the shipped topologies")
 	topology   = flag.String("topology", "default", "default, or smart-buffer (which the peers do not follow, and is not verified)")
 	replicas   = flag.Int("replicas", 1, "replicas, for drain")

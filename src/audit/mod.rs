@@ -1,4 +1,4 @@
-//! Checks the guarantee from outside: every input record below the group's offsets is in the output exactly once.
+//! Checks the guarantee from outside: every input record that the group's offsets vouch for is in the output exactly once.
 
 mod ledger;
 mod record_set;
@@ -12,7 +12,7 @@ use ledger::Expected;
 pub use ledger::Ledger;
 pub use record_set::{RecordSet, Run};
 
-use crate::kafka::{Cluster, Committed, Connection, Partition, RangeReader, ensure_known_version};
+use crate::kafka::{Cluster, Committed, Connection, Partition, RangeReader};
 use crate::record::trailer::{Source, Trailer};
 use crate::record::{Record, Unroutable, dead_letter};
 use crate::router::OffsetMetadata;
@@ -70,9 +70,9 @@ impl Audit {
 
         let horizons = self.horizons(&topics, &ranges)?;
         let ledger = |(partition, committed): (Partition, Option<Committed>)| {
-            let Committed { offset, metadata } = committed.unwrap_or_default();
-            ensure_known_version(&partition, &metadata, OffsetMetadata::VERSION)?;
-            Ok(Ledger::new(partition, OffsetMetadata::parse(&metadata).from..offset, horizons.clone()))
+            let committed = committed.unwrap_or_default();
+            let OffsetMetadata { from, ahead } = OffsetMetadata::read(&partition, &committed)?;
+            Ok(Ledger::new(partition, from..committed.offset, ahead.iter().collect(), horizons.clone()))
         };
         let mut ledgers = inputs.into_iter().zip(committed).map(ledger).collect::<anyhow::Result<Vec<_>>>()?;
         ledgers.sort_by(|a, b| a.partition.cmp(&b.partition));
@@ -141,16 +141,22 @@ impl Audit {
     fn read_inputs(&self, topics: &[&str], ledgers: &mut [Ledger]) -> anyhow::Result<()> {
         let partitions: Vec<_> = ledgers.iter().map(|ledger| ledger.partition.clone()).collect();
         let firsts = self.cluster.earliest(&partitions)?;
-        let ranges: Ranges = partitions
-            .into_iter()
-            .zip(ledgers.iter_mut().zip(firsts).map(|(ledger, first)| ledger.input_starts_at(first)))
-            .collect();
-        let (mut classifier, now) = (Classifier::new(Arc::clone(&self.topology)), Utc::now());
+        let (in_order, ahead): (Vec<_>, Vec<_>) =
+            ledgers.iter_mut().zip(firsts).map(|(ledger, first)| ledger.input_starts_at(first)).unzip();
         self.progress.set_message("reading the input");
-        self.reader.read(&ranges, |index, message| {
+        // Read apart, since a whole backlog can lie between them.
+        for ranges in [in_order, ahead] {
+            self.check_inputs(&partitions.iter().cloned().zip(ranges).collect(), topics, ledgers)?;
+        }
+        Ok(())
+    }
+
+    fn check_inputs(&self, ranges: &Ranges, topics: &[&str], ledgers: &mut [Ledger]) -> anyhow::Result<()> {
+        let (mut classifier, now) = (Classifier::new(Arc::clone(&self.topology)), Utc::now());
+        self.reader.read(ranges, |index, message| {
             self.progress.inc(1);
             let (ledger, offset) = (&mut ledgers[index], message.offset);
-            if ledger.found_whole(offset) {
+            if !ledger.is_routed(offset) || ledger.found_whole(offset) {
                 return ControlFlow::Continue(());
             }
             let value = Record { value: message.value, headers: message.headers, timestamp: None };
@@ -162,7 +168,8 @@ impl Audit {
             let is_excused = is_absent_batch && may_have_been_dropped_whole(&mut classifier, &value, records[0].1, now);
             for (index, expected) in records {
                 let is_doubtful = is_excused && matches!(expected, Expected::In(_));
-                ledger.found_in_input(offset, index, if is_doubtful { Expected::Unknown } else { expected });
+                let expected = if is_doubtful { Expected::Unknown } else { expected };
+                ledger.found_in_input(offset, index, message.timestamp_ms.unwrap_or_default(), expected);
             }
             ControlFlow::Continue(())
         })

@@ -138,7 +138,7 @@ impl Lane {
 
     fn begin(&mut self, resumes: &[Resume]) {
         for resume in resumes {
-            let lost = resume.report_loss("delivered");
+            let lost = resume.report_loss("delivered", 0);
             self.metrics.lost.inc_by(lost);
             // The note counts records from the committed offset, so it is void once some of them are gone.
             let note = resume.committed.as_ref().filter(|_| lost == 0).map_or("", |committed| &committed.metadata);

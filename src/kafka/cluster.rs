@@ -42,6 +42,8 @@ pub struct Layout {
     pub partitions: i32,
     /// Of the partition that has the fewest replicas.
     pub replication: usize,
+    /// Of the partition that has the fewest replicas in sync. One without a leader has none.
+    pub in_sync: usize,
 }
 
 /// Holding one proves that a broker has answered.
@@ -105,7 +107,9 @@ impl Cluster {
             (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => TopicState::Denied,
             (_, None) => TopicState::Missing,
             (_, Some(replication)) => {
-                TopicState::Present(Layout { partitions: topic.partitions().len() as i32, replication })
+                let in_sync = topic.partitions().iter().map(|it| if it.leader() < 0 { 0 } else { it.isr().len() });
+                let (partitions, in_sync) = (in_sync.len() as i32, in_sync.min().unwrap_or_default());
+                TopicState::Present(Layout { partitions, replication, in_sync })
             }
         })
     }
@@ -118,7 +122,7 @@ impl Cluster {
                 TopicState::Missing if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(100)),
                 TopicState::Missing => return Ok(TopicState::Missing),
                 TopicState::Denied => return Ok(TopicState::Denied),
-                TopicState::Present(Layout { partitions, replication }) => {
+                TopicState::Present(Layout { partitions, replication, .. }) => {
                     let config = self.config(name).with_context(|| format!("cannot read the settings of `{name}`"))?;
                     return Ok(TopicState::Present(TopicInfo {
                         name: (*name).to_owned(),
@@ -147,7 +151,7 @@ impl Cluster {
     }
 
     /// The outer error is Kafka's silence, and the inner one its refusal.
-    fn config(&self, name: &str) -> anyhow::Result<Result<TopicConfig, String>> {
+    pub fn config(&self, name: &str) -> anyhow::Result<Result<TopicConfig, String>> {
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
         let described = block_on(self.admin()?.describe_configs([&ResourceSpecifier::Topic(name)], &options));
         let resource = match described {

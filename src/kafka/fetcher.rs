@@ -7,15 +7,16 @@ use std::time::Instant;
 use std::{mem, thread};
 
 use anyhow::bail;
+use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use tracing::warn;
 
 use super::connection::Connection;
 use super::context::{Context, KafkaClient};
 use super::fetch_size::{FetchSize, RESTING_BYTES, Take};
 use super::ffi::{self, Fetched, Message, RecordQueue};
-use super::partition::{Partition, list_of, offset_of};
+use super::partition::{Partition, list_at, list_of, offset_of};
 
 /// What librdkafka keeps beside each fetched record.
 const RECORD_OVERHEAD_BYTES: usize = 400;
@@ -88,7 +89,7 @@ pub struct Fetcher {
 
 #[derive(Default)]
 struct State {
-    /// The partitions that are being read, and where each began.
+    /// The partitions that are being read, and where each began. That is negative if it was counted from the end.
     started: BTreeMap<Partition, i64>,
     halts: Vec<(Partition, Halt)>,
     errors: Vec<KafkaError>,
@@ -118,8 +119,10 @@ impl Fetcher {
             // A corrupt batch would otherwise be passed on under a new checksum.
             ("check.crcs", "true"),
         ];
-        let mut consumer: BaseConsumer<Context> =
-            connection.client(&[&own, defaults].concat(), &[&CONSUMER_FIXED, fixed].concat())?;
+        // Only these debug lines tell of a topic that was made anew.
+        let debug = connection.get("debug").map_or("metadata".to_owned(), |given| format!("{given},metadata"));
+        let fixed = [&CONSUMER_FIXED, fixed, &[("debug", &debug)]].concat();
+        let mut consumer: BaseConsumer<Context> = connection.client(&[&own, defaults].concat(), &fixed)?;
         let waiter = thread::current();
         consumer.set_nonempty_callback(move || waiter.unpark());
         let consumer = Arc::new(consumer);
@@ -130,9 +133,27 @@ impl Fetcher {
         Ok(Self { queue: RecordQueue::new(Arc::clone(&consumer)), consumer, size, state: State::default() })
     }
 
-    /// Sends the partition's records to this fetcher. Call it before each assignment, or the first go astray.
-    pub fn forward(&self, partition: &Partition) {
-        self.queue.forward(partition);
+    /// Assigns the partitions, beside the others if `is_incremental`, and sends their records to this fetcher.
+    pub fn assign(&self, positions: &[(Partition, Offset)], is_incremental: bool) -> KafkaResult<()> {
+        let forward = || positions.iter().for_each(|(partition, _)| self.queue.forward(partition));
+        let (consumer, list) = (&self.consumer, list_at(positions.iter().cloned()));
+        forward();
+        let assigned = if is_incremental { consumer.incremental_assign(&list) } else { consumer.assign(&list) };
+        // A fetcher that was running is stopped first, which undoes its forwarding. Any answer from librdkafka's main
+        // thread shows that this has happened.
+        drop(consumer.assignment());
+        forward();
+        assigned
+    }
+
+    /// For a consumer outside any group: reads these partitions in place of any others.
+    pub fn read_only(&mut self, positions: &[(Partition, Offset)]) -> KafkaResult<()> {
+        self.consumer.unassign()?;
+        // The answer shows that the fetchers have stopped.
+        drop(self.consumer.assignment());
+        mem::take(&mut self.state.started).keys().for_each(|partition| self.forget(partition));
+        positions.iter().for_each(|(partition, offset)| self.start(partition, offset.to_raw().unwrap_or(-1)));
+        self.assign(positions, false)
     }
 
     /// Notes that the partition is about to be assigned or moved to `offset`.
@@ -218,6 +239,19 @@ impl Fetcher {
         self.queue.consume(records);
         self.resize(Take { records, bytes, records_left: self.queue.len() });
         Ok(records)
+    }
+
+    /// [`Self::take`] for a consumer that is not told of ends.
+    #[inline]
+    pub fn take_records(
+        &mut self,
+        most: usize,
+        mut handle: impl FnMut(&Fetched<'_>) -> ControlFlow<()>,
+    ) -> anyhow::Result<usize> {
+        self.take(most, |polled| match polled {
+            Polled::Record(record) => handle(record),
+            Polled::End { .. } => ControlFlow::Continue(()),
+        })
     }
 
     fn resize(&mut self, take: Take) {
@@ -310,7 +344,7 @@ impl State {
         let position = |((partition, start), element): ((&Partition, &i64), _)| {
             (partition.clone(), offset_of(&element).unwrap_or(*start))
         };
-        running().zip(list.elements()).map(position).collect()
+        running().zip(list.elements()).map(position).filter(|&(_, position)| position >= 0).collect()
     }
 }
 

@@ -42,9 +42,10 @@ pub struct Resume {
 }
 
 impl Resume {
-    /// Logs and returns how many offsets retention removed before they could be `handled`.
-    pub fn report_loss(&self, handled: &str) -> u64 {
-        let lost = self.committed.as_ref().map_or(0, |committed| self.offset.abs_diff(committed.offset));
+    /// Logs and returns how many offsets retention removed before they could be `handled`. `spared` of those that it
+    /// removed had been handled out of order.
+    pub fn report_loss(&self, handled: &str, spared: u64) -> u64 {
+        let lost = self.committed.as_ref().map_or(0, |committed| self.offset.abs_diff(committed.offset) - spared);
         if lost > 0 {
             error!("retention removed {lost} offsets of {} before they were {handled}", self.partition);
         }

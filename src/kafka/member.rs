@@ -13,7 +13,7 @@ use tracing::{error, warn};
 
 use super::connection::Connection;
 use super::context::{Context, Rebalance, give_up};
-use super::fetcher::{Fetcher, Halt, Polled, Prefetch};
+use super::fetcher::{Fetcher, Halt, Prefetch};
 use super::ffi::{Fetched, member_epoch};
 use super::group::{GroupConsumer, GroupError, Health, Interruption, Resume};
 use super::offsets::{self, Commit, Committed, commit_list, ensure_known_version};
@@ -75,9 +75,7 @@ impl Member {
         if !broker_assigns {
             defaults.extend(CLASSIC_DEFAULTS);
         }
-        // Only these debug lines tell of a topic that was made anew.
-        let debug = connection.get("debug").map_or("metadata".to_owned(), |given| format!("{given},metadata"));
-        let mut fixed = vec![("group.id", subscription.group.as_str()), ("debug", &debug)];
+        let mut fixed = vec![("group.id", subscription.group.as_str())];
         fixed.extend(subscription.instance.as_deref().map(|instance| ("group.instance.id", instance)));
         let fetcher = Fetcher::new(connection, subscription.prefetch, &defaults, &fixed)?;
         fetcher.consumer.subscribe(&subscription.topics.iter().map(String::as_str).collect::<Vec<_>>())?;
@@ -143,7 +141,9 @@ impl Member {
         }
         let reset = |(partition, offset, cause): (Partition, i64, &str)| {
             let group_offset = offsets::committed(self.consumer(), std::slice::from_ref(&partition), REQUEST_TIMEOUT)?;
-            if group_offset.iter().flatten().any(|committed| committed.offset > offset) {
+            // Metadata can list records past the offset.
+            let is_stale = |it: &Committed| it.offset > offset || (it.offset == offset && !it.metadata.is_empty());
+            if group_offset.iter().flatten().any(is_stale) {
                 let commit = (partition.clone(), Committed { offset, metadata: String::new() });
                 self.consumer().commit(&commit_list(&[commit]), CommitMode::Sync)?;
             }
@@ -239,15 +239,7 @@ impl Member {
     }
 
     fn assign(&self, positions: &[(Partition, Offset)]) -> anyhow::Result<()> {
-        let forward = || positions.iter().for_each(|(partition, _)| self.fetcher.forward(partition));
-        let (consumer, list) = (self.consumer(), list_at(positions.iter().cloned()));
-        forward();
-        let assigned = if self.is_cooperative() { consumer.incremental_assign(&list) } else { consumer.assign(&list) };
-        // A fetcher that was running is stopped first, which undoes its forwarding. Any answer from librdkafka's main
-        // thread shows that this has happened.
-        drop(consumer.assignment());
-        forward();
-        self.unless_fatal(assigned)
+        self.unless_fatal(self.fetcher.assign(positions, self.is_cooperative()))
     }
 
     fn release(&mut self, partitions: &[Partition]) -> anyhow::Result<()> {
@@ -367,11 +359,8 @@ impl GroupConsumer for Member {
     }
 
     #[inline]
-    fn take(&mut self, most: usize, mut handle: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> anyhow::Result<usize> {
-        self.fetcher.take(most, |polled| match polled {
-            Polled::Record(record) => handle(record),
-            Polled::End { .. } => ControlFlow::Continue(()),
-        })
+    fn take(&mut self, most: usize, handle: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> anyhow::Result<usize> {
+        self.fetcher.take_records(most, handle)
     }
 
     fn resume(&mut self, now: Instant) -> Result<Option<Vec<Resume>>, GroupError> {

@@ -8,6 +8,7 @@ mod fetcher;
 #[expect(unsafe_code, reason = "the crate lacks librdkafka's batch calls, which are five times faster")]
 mod ffi;
 mod group;
+mod lookahead;
 mod member;
 mod mock;
 mod offsets;
@@ -22,11 +23,12 @@ mod secrets;
 mod topic;
 mod transaction;
 
-pub use cluster::{Cluster, NEW_TOPIC_TIMEOUT, Right, Unavailable};
+pub use cluster::{Cluster, Layout, NEW_TOPIC_TIMEOUT, Right, Unavailable};
 pub use connection::Connection;
-pub use fetcher::Prefetch;
+pub use fetcher::{Halt, Prefetch};
 pub use ffi::{Fetched, Outgoing, Waker};
 pub use group::{GroupConsumer, GroupError, Health, Interruption, Resume};
+pub use lookahead::{Lookahead, LookaheadConsumer, Start};
 pub use member::{Member, Subscription};
 pub use mock::InMemoryBroker;
 pub use offsets::{Commit, Committed, ensure_known_version};

@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use rdkafka::Offset;
-use rdkafka::consumer::Consumer;
 
 use super::connection::Connection;
 use super::fetcher::{CONSUMER_FIXED, Fetcher, Halt, Polled, Prefetch};
 use super::ffi::Fetched;
 use super::offsets::watermarks;
-use super::partition::{Partition, list_at};
+use super::partition::Partition;
 
 /// Longer than a crashed replica's transaction can hold a reader up.
 const TIMEOUT: Duration = Duration::from_secs(90);
@@ -102,12 +101,9 @@ impl RangeReader {
         let fixed =
             [("group.id", self.group.as_str()), ("enable.partition.eof", "true"), ("auto.offset.reset", "earliest")];
         let mut fetcher = Fetcher::new(&self.connection, PREFETCH, &[], &fixed)?;
-        let starts = list_at(ranges.iter().filter(|(_, range)| !range.is_empty()).map(|(partition, range)| {
-            fetcher.forward(partition);
-            fetcher.start(partition, range.start);
-            (partition, Offset::Offset(range.start))
-        }));
-        fetcher.consumer.assign(&starts)?;
+        let starts = ranges.iter().filter(|(_, range)| !range.is_empty());
+        let starts = starts.map(|(partition, range)| (partition.clone(), Offset::Offset(range.start)));
+        fetcher.read_only(&starts.collect::<Vec<_>>())?;
         Ok(fetcher)
     }
 }

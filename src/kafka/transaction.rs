@@ -53,6 +53,8 @@ pub enum Failure {
     Fenced,
     #[error("the topic `{topic}` refused a record or batch for its size")]
     TooLarge { topic: String },
+    #[error("Kafka refused the offsets for the size of their metadata; if this lasts, raise offset.metadata.max.bytes")]
+    MetadataTooLarge,
     /// Only a person can help. The text says how.
     #[error("{0}")]
     Fatal(String),
@@ -68,6 +70,7 @@ impl Failure {
                 Self::StaleGeneration(detail.to_owned())
             }
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Self::TooLarge { topic: topic.to_owned() },
+            Code::OffsetMetadataTooLarge | Code::InvalidCommitOffsetSize => Self::MetadataTooLarge,
             Code::TransactionalIdAuthorizationFailed => {
                 fatal("grant this principal Write on transactional ids with the prefix `<group>-`")
             }

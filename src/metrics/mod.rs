@@ -2,11 +2,13 @@
 
 mod deliver;
 mod ingest;
+mod overtake;
 mod router;
 mod tally;
 
 pub use deliver::{DeliverMetrics, LaneMetrics};
 pub use ingest::IngestMetrics;
+pub use overtake::OvertakeMetrics;
 use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, TextEncoder,

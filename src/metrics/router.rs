@@ -5,7 +5,7 @@ use std::time::Duration;
 use prometheus::local::LocalHistogram;
 use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
-use super::{DURATION_BUCKETS, LATENCY_BUCKETS, Registry, Tally};
+use super::{DURATION_BUCKETS, LATENCY_BUCKETS, OvertakeMetrics, Registry, Tally};
 use crate::kafka::{Interruption, Partition};
 use crate::record::dead_letter::DeadReason;
 use crate::topology::{Rule, Topology};
@@ -25,6 +25,7 @@ pub struct RouterMetrics {
     pub input_resets: IntCounter,
     pub assigned_partitions: IntGauge,
     pub paused_partitions: IntGauge,
+    pub overtake: OvertakeMetrics,
     records: IntCounterVec,
     bytes: IntCounterVec,
     latency: HistogramVec,
@@ -54,6 +55,7 @@ impl RouterMetrics {
             paused_partitions: registry.paused_partitions(),
             input_resets: registry
                 .counter("input_resets_total", "Partitions that were truncated or made anew, and read again."),
+            overtake: OvertakeMetrics::new(registry),
             records: registry.counters("routed_records_total", "Records committed to a lane, or dropped by it.", lane),
             bytes: registry.counters(
                 "routed_bytes_total",
@@ -139,6 +141,8 @@ impl RouterMetrics {
             lanes: topology.lanes.iter().map(|each| lane(&[&each.name])).collect(),
             cases: topology.rules.iter().map(cases).collect(),
             dead: DeadReason::OF_THE_ROUTER.map(|reason| self.dead.with_label_values(&[reason.as_str()])),
+            top_lane: topology.top_lane(),
+            top_lane_delay: self.overtake.top_lane_delay.local(),
             all: self.clone(),
         }
     }
@@ -185,17 +189,25 @@ pub struct RuleMetrics {
     lanes: Vec<(IntCounter, IntCounter, LocalHistogram)>,
     cases: Vec<Vec<IntCounter>>,
     dead: [IntCounter; DeadReason::OF_THE_ROUTER.len()],
+    top_lane: usize,
+    top_lane_delay: LocalHistogram,
     all: RouterMetrics,
 }
 
 impl RuleMetrics {
     pub fn publish(&self, tally: &Tally, now_ms: i64) {
+        let observe = |delays: &LocalHistogram, arrivals_ms: &[i64]| {
+            arrivals_ms.iter().for_each(|arrival_ms| delays.observe((now_ms - arrival_ms).max(0) as f64 * 1e-3));
+            delays.flush();
+        };
         for (lane, (records, bytes, latency)) in tally.lanes.iter().zip(&self.lanes) {
             records.inc_by(lane.arrivals_ms.len() as u64);
             bytes.inc_by(lane.bytes);
-            lane.arrivals_ms.iter().for_each(|arrival_ms| latency.observe((now_ms - arrival_ms).max(0) as f64 * 1e-3));
-            latency.flush();
+            observe(latency, &lane.arrivals_ms);
         }
+        let fresh_ms = if tally.is_backlog { &tally.overtaken_ms } else { tally.arrivals_ms(self.top_lane) };
+        observe(&self.top_lane_delay, fresh_ms);
+        self.all.overtake.overtaken.inc_by(tally.overtaken_ms.len() as u64);
         let cases = tally.cases.iter().zip(&self.cases).flat_map(|(counts, counters)| counts.iter().zip(counters));
         cases.chain(tally.dead.iter().zip(&self.dead)).for_each(|(count, counter)| counter.inc_by(*count));
         self.all.unknown_severity.inc_by(tally.unknown_severity);

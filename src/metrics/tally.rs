@@ -15,6 +15,10 @@ pub struct Tally {
     pub(super) lanes: Vec<LaneTally>,
     /// By rule and outcome.
     pub(super) cases: Vec<Vec<u64>>,
+    /// The Kafka timestamps of the top lane's records that have overtaken.
+    pub(super) overtaken_ms: Vec<i64>,
+    /// Whether the other records come from a backlog, so that their delay is not the top lane's own.
+    pub is_backlog: bool,
     pub unknown_severity: u64,
     pub wrapped: u64,
     pub truncated: u64,
@@ -30,6 +34,16 @@ impl Tally {
         self.cases.iter_mut().for_each(|outcomes| outcomes.fill(0));
         (self.unknown_severity, self.wrapped, self.truncated) = (0, 0, 0);
         self.dead.fill(0);
+        self.overtaken_ms.clear();
+    }
+
+    pub fn arrivals_ms(&self, lane: usize) -> &[i64] {
+        self.lanes.get(lane).map_or(&[], |lane| &lane.arrivals_ms)
+    }
+
+    /// The lane's records after the first `held` have overtaken.
+    pub fn count_overtaken(&mut self, lane: usize, held: usize) {
+        self.overtaken_ms.extend(&grown_to(&mut self.lanes, lane).arrivals_ms[held..]);
     }
 
     /// How many input records there are.

@@ -1,6 +1,6 @@
 //! The records of one transaction, in buffers that are reused.
 
-use super::outputs::{OutputId, Outputs, Refused};
+use super::outputs::{OutputId, OutputSet, Outputs, Refused};
 use super::pace::Pace;
 use crate::kafka::Outgoing;
 use crate::metrics::Tally;
@@ -76,6 +76,8 @@ pub struct Batch {
     bytes: usize,
     largest_record_bytes: usize,
     records: usize,
+    /// The part of the weight that has overtaken.
+    pub ahead_weight: usize,
     pub tally: Tally,
     pub pace: Pace,
 }
@@ -90,6 +92,7 @@ impl Batch {
             }
         }
         (self.bytes, self.largest_record_bytes, self.records, self.pace) = (0, 0, 0, Pace::default());
+        self.ahead_weight = 0;
         self.tally.clear();
     }
 
@@ -112,6 +115,11 @@ impl Batch {
     /// A dropped record weighs too, as it is timed, and has to be committed past some time.
     pub fn drop_record(&mut self) {
         self.records += 1;
+    }
+
+    pub fn needs_any(&self, outputs: &OutputSet) -> bool {
+        let has_records = |blocks: &Vec<Block>| blocks.iter().any(|block| !block.entries.is_empty());
+        outputs.iter().any(|output| self.outputs.get(output.0).is_some_and(has_records))
     }
 
     pub fn largest_record_bytes(&self) -> usize {

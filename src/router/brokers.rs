@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::committer::Brokers;
-use super::outputs::Outputs;
+use super::outputs::{Outputs, TopicHealth, TopicView};
 use super::topic_watch::TopicWatch;
 use crate::kafka::{Cluster, Connection, Failure, Producer, ProducerSettings, TransactionalProducer, Waker};
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(5);
+const TRANSACTIONAL_IDS: usize = 4;
 /// A new cluster makes its transaction log during the first start.
 pub const FIRST_INIT_TIMEOUT: Duration = Duration::from_secs(15);
 pub const SMALL_CLUSTER_REMEDY: &str = "with fewer than three brokers, set transaction.state.log.replication.factor and transaction.state.log.min.isr to 1";
@@ -16,7 +17,9 @@ pub const SMALL_CLUSTER_REMEDY: &str = "with fewer than three brokers, set trans
 pub struct KafkaBrokers {
     connection: Connection,
     group: String,
-    transactional_id: String,
+    instance: String,
+    /// Which of the replica's transactional ids is in use.
+    id_turn: usize,
     watch: Arc<TopicWatch>,
     waker: Waker,
     /// `None` once a producer has started.
@@ -28,7 +31,8 @@ impl KafkaBrokers {
         Self {
             connection: connection.clone(),
             group: group.to_owned(),
-            transactional_id: format!("{group}-{instance}"),
+            instance: instance.to_owned(),
+            id_turn: 0,
             watch,
             waker: Waker::default(),
             first_tried: Some(Instant::now()),
@@ -39,9 +43,22 @@ impl KafkaBrokers {
         self.waker.clone()
     }
 
+    fn transactional_id(&self) -> String {
+        match self.id_turn % TRANSACTIONAL_IDS {
+            0 => format!("{}-{}", self.group, self.instance),
+            spare => format!("{}-{}.spare{spare}", self.group, self.instance),
+        }
+    }
+
     fn has_no_transaction_log(&self) -> bool {
         self.first_tried.is_some_and(|time| time.elapsed() >= FIRST_INIT_TIMEOUT)
             && self.watch.is_missing("__transaction_state")
+    }
+}
+
+impl TopicView for KafkaBrokers {
+    fn health(&self, topic: &str) -> TopicHealth {
+        self.watch.health(topic)
     }
 }
 
@@ -51,7 +68,7 @@ impl Brokers for KafkaBrokers {
 
     fn connect(&mut self, outputs: &Outputs, record_bytes: usize) -> Result<TransactionalProducer, Failure> {
         let settings = ProducerSettings {
-            transactional_id: &self.transactional_id,
+            transactional_id: &self.transactional_id(),
             topics: outputs.iter().map(|(_, output)| output.topic.as_str()).collect(),
             batch_bytes: outputs.batch_bytes,
             record_bytes,
@@ -59,6 +76,10 @@ impl Brokers for KafkaBrokers {
             waker: self.waker(),
         };
         let producer = TransactionalProducer::start(&self.connection, settings).map_err(|failure| {
+            // Kafka cannot end a transaction that wrote to such a topic, and starts no other under its id. Another id
+            // is as safe as another replica: the group's offsets cannot be read while a transaction holds them.
+            self.id_turn +=
+                usize::from(outputs.iter().any(|(_, output)| self.watch.is_short_of_replicas(&output.topic)));
             let message = format!("cannot start transactions: {failure}");
             match failure {
                 Failure::Fatal(_) => Failure::Fatal(message),
@@ -68,10 +89,6 @@ impl Brokers for KafkaBrokers {
         })?;
         self.first_tried = None;
         Ok(producer)
-    }
-
-    fn partitions(&self, topic: &str) -> Option<i32> {
-        self.watch.partitions(topic)
     }
 
     fn max_message_bytes(&self, topic: &str) -> Option<usize> {

@@ -8,20 +8,17 @@ use anyhow::{bail, ensure};
 use tracing::{info, warn};
 
 use super::batch::Batch;
-use super::outputs::{OutputId, Outputs};
+use super::outputs::{OutputId, Outputs, TopicHealth, TopicView};
 use super::recovery::{Recovery, Step};
 use crate::kafka::{AbortProof, DEFAULT_MAX_MESSAGE_BYTES, Failure, Outcome, Producer, Transaction};
 
 /// What the committer needs of Kafka.
-pub trait Brokers {
+pub trait Brokers: TopicView {
     type GroupMetadata: Clone;
     type Producer: Producer<GroupMetadata = Self::GroupMetadata>;
 
     /// A producer that takes records of up to `record_bytes`.
     fn connect(&mut self, outputs: &Outputs, record_bytes: usize) -> Result<Self::Producer, Failure>;
-
-    /// As last seen. `None` if the topic did not exist.
-    fn partitions(&self, topic: &str) -> Option<i32>;
 
     /// Asks the cluster.
     fn max_message_bytes(&self, topic: &str) -> Option<usize>;
@@ -58,6 +55,8 @@ struct Repair<G> {
     proof: AbortProof,
     transaction: Transaction<G>,
     partitions: BTreeSet<(OutputId, i32)>,
+    /// Whether only topics that were short of replicas are left. Commits that do without them need not wait.
+    is_deferred: bool,
 }
 
 pub struct Committer<B: Brokers> {
@@ -104,7 +103,7 @@ impl<B: Brokers> Committer<B> {
 
     /// Whether the process could end now, and leave no transaction open or hanging.
     pub fn is_settled(&self) -> bool {
-        self.task.is_none() && self.repair.is_none() && !self.must_fence
+        self.task.is_none() && self.repair.as_ref().is_none_or(|repair| repair.is_deferred) && !self.must_fence
     }
 
     pub fn waiting_for(&self) -> Option<&Failure> {
@@ -127,19 +126,23 @@ impl<B: Brokers> Committer<B> {
         self.producer.take_if(|producer| !is_asking && !producer.is_usable());
         let Some(producer) = &mut self.producer else { return self.connect() };
 
-        if let Some(Repair { proof, transaction, partitions }) = &self.repair {
-            let exists = |(output, partition): &&(OutputId, i32)| {
-                self.brokers.partitions(&self.outputs[*output].topic).is_some_and(|count| *partition < count)
-            };
-            let partitions = partitions.iter().filter(exists).map(|&(output, partition)| (output.0, partition));
-            match producer.repair_markers(*proof, transaction, partitions) {
-                Ok(()) => self.repair = None,
-                Err(failure) => {
-                    warn!("cannot make sure that a failed transaction is aborted, and will try again: {failure}");
-                    self.recovery.count(&failure, clock()).map_err(anyhow::Error::msg)?;
+        if let Some(repair) = self.repair.as_mut().filter(|_| !is_asking) {
+            let health = |output: OutputId| self.brokers.health(&self.outputs[output].topic);
+            repair.partitions.retain(|&(output, index)| health(output).partitions() > Some(index));
+            let (due, deferred): (BTreeSet<_>, _) =
+                repair.partitions.iter().partition(|(output, _)| matches!(health(*output), TopicHealth::Sound { .. }));
+            if !repair.is_deferred || !due.is_empty() {
+                let due = due.into_iter().map(|(OutputId(topic), index)| (topic, index));
+                match producer.repair_markers(repair.proof, &repair.transaction, due) {
+                    Ok(()) if deferred.is_empty() => self.repair = None,
+                    Ok(()) => (repair.partitions, repair.is_deferred) = (deferred, true),
+                    Err(failure) => {
+                        warn!("cannot make sure that a failed transaction is aborted, and will try again: {failure}");
+                        self.recovery.count(&failure, clock()).map_err(anyhow::Error::msg)?;
+                    }
                 }
+                return Ok(Progress::Working);
             }
-            return Ok(Progress::Working);
         }
         let (outcome, job, began) = match self.task.take() {
             None => return Ok(Progress::Waiting),
@@ -189,8 +192,10 @@ impl<B: Brokers> Committer<B> {
                 }
                 Step::RepairMarkers(proof) => {
                     let records = job.batch.outgoing(&self.outputs, self.turn);
-                    let partitions = records.map(|record| (OutputId(record.topic), record.partition)).collect();
-                    self.repair = Some(Repair { proof, transaction: job.transaction.clone(), partitions });
+                    let mut partitions = self.repair.take().map(|deferred| deferred.partitions).unwrap_or_default();
+                    partitions.extend(records.map(|record| (OutputId(record.topic), record.partition)));
+                    let transaction = job.transaction.clone();
+                    self.repair = Some(Repair { proof, transaction, partitions, is_deferred: false });
                 }
                 Step::LowerLimit { topic } => self.lower_limit(&topic, &job.batch)?,
                 Step::Proceed | Step::Rewind => {}
@@ -216,7 +221,8 @@ impl<B: Brokers> Committer<B> {
 
     /// A topic may have been made anew with fewer partitions.
     fn count_partitions(&mut self) {
-        let counts = self.outputs.iter().filter_map(|(id, output)| Some((id, self.brokers.partitions(&output.topic)?)));
+        let counts =
+            self.outputs.iter().filter_map(|(id, output)| Some((id, self.brokers.health(&output.topic).partitions()?)));
         for (id, count) in counts.collect::<Vec<_>>() {
             Arc::make_mut(&mut self.outputs)[id].partitions = count;
         }

@@ -2,7 +2,11 @@
 //!
 //! The poller reads, classifies and fills a batch, while the committer, on a second thread, commits the batch before it.
 
+mod accounts;
+mod ahead;
+mod backlog;
 mod batch;
+mod batch_limit;
 mod brokers;
 mod commit_thread;
 mod committer;
@@ -14,12 +18,14 @@ mod poller;
 mod preflight;
 mod recovery;
 mod reload;
+mod scout;
 mod session;
 mod sorter;
 mod streak;
 #[cfg(test)]
 mod tests;
 mod topic_watch;
+mod watchdog;
 
 use std::sync::Arc;
 use std::thread;
@@ -32,7 +38,9 @@ pub use metadata::OffsetMetadata;
 pub use preflight::{Creation, Preflight, Topics};
 pub use reload::RulesFile;
 
-use crate::kafka::{Cluster, Connection, GroupError, Member, Prefetch, Subscription, transaction_timeout};
+use crate::kafka::{
+    Cluster, Connection, GroupError, LookaheadConsumer, Member, Prefetch, Subscription, transaction_timeout,
+};
 use crate::metrics::RouterMetrics;
 use crate::rules::CurrentRules;
 use crate::service::Status;
@@ -43,6 +51,7 @@ use committer::Committer;
 use outputs::Outputs;
 use poller::{Poller, Turn};
 use recovery::twin_message;
+use scout::Scout;
 use sorter::Now;
 use streak::Streak;
 use topic_watch::TopicWatch;
@@ -73,8 +82,8 @@ impl Router {
     pub fn run(self, cluster: Cluster) -> anyhow::Result<()> {
         let (status, group) = (&self.status, &self.topology.input.group);
         let outputs = Arc::new(Outputs::new(&self.topics.lanes, &self.topics.dead_letter));
-        let watch = TopicWatch::start(cluster, self.topics.all(), Arc::clone(status))?;
-        let brokers = KafkaBrokers::new(&self.connection, group, &self.instance, watch);
+        let watch = TopicWatch::start(cluster, &self.topics, Arc::clone(status))?;
+        let brokers = KafkaBrokers::new(&self.connection, group, &self.instance, Arc::clone(&watch));
         let waker = brokers.waker();
         let committer = Committer::new(brokers, Arc::clone(&outputs), &self.instance);
         let mut commits = CommitThread::spawn(committer, waker, Arc::clone(status))?;
@@ -83,6 +92,7 @@ impl Router {
 
         let settings = poller::Settings {
             outputs,
+            topics: watch,
             max_batch_weight: self.memory_bytes / 5,
             // Sending the offsets, writing the records and committing may each take the whole timeout.
             stuck_after: 3 * transaction_timeout(&self.connection) + Duration::from_secs(30),
@@ -90,7 +100,7 @@ impl Router {
             status: Arc::clone(status),
             rules: self.rules.clone(),
         };
-        let mut poller = Poller::new(settings, commits, Instant::now());
+        let mut poller = Poller::new(settings, commits, self.scout(), Instant::now());
         let (mut replaced, mut kept_out) = (Streak::default(), Streak::default());
         while !status.is_stopping() {
             let mut member = Member::join(&self.connection, self.subscription())?;
@@ -108,18 +118,31 @@ impl Router {
         Ok(())
     }
 
+    fn scout(&self) -> Scout {
+        // A batch that inflates past this only makes the scout jump over it.
+        let prefetch = Prefetch {
+            queue_bytes: self.memory_bytes / 64,
+            max_inflated_bytes: (self.memory_bytes / 2).max(self.min_response_bytes()),
+        };
+        let consumer = LookaheadConsumer::new(&self.connection, &self.topology.input.group, prefetch);
+        Scout::new(Box::new(consumer), self.topics.input_partitions(), self.metrics.overtake.clone())
+    }
+
+    /// librdkafka holds whole responses to the limit on inflating too, and one that fails stops all of a broker's partitions.
+    fn min_response_bytes(&self) -> usize {
+        2 * self.topics.largest_input_bytes().unwrap_or(0)
+    }
+
     fn subscription(&self) -> Subscription {
         // Small fetches keep memory low, but each one names every partition, so many partitions need larger ones.
-        let partitions: usize = self.topics.inputs.iter().map(|topic| topic.partitions as usize).sum();
-        let queue_bytes = partitions * PREFETCH_BYTES_PER_PARTITION;
+        let queue_bytes = self.topics.input_partitions() * PREFETCH_BYTES_PER_PARTITION;
         Subscription {
             group: self.topology.input.group.clone(),
             instance: Some(self.member_name()),
             topics: self.topology.input.topics.clone(),
             prefetch: Prefetch {
                 queue_bytes: queue_bytes.clamp(self.memory_bytes / 64, self.memory_bytes / 16),
-                // librdkafka holds whole responses to this limit too, and one that fails stops all of a broker's partitions.
-                max_inflated_bytes: self.max_inflated_bytes.max(2 * self.topics.largest_input_bytes().unwrap_or(0)),
+                max_inflated_bytes: self.max_inflated_bytes.max(self.min_response_bytes()),
             },
             starts: self.topics.starts.clone(),
             metadata_version: OffsetMetadata::VERSION,

@@ -1,5 +1,6 @@
 //! The topics that the router writes to, and what each takes, as far as is known.
 
+use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
 use crate::kafka::{TopicInfo, usable_bytes};
@@ -19,6 +20,42 @@ pub struct Output {
 /// An output's place in [`Outputs::iter`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OutputId(pub usize);
+
+pub type OutputSet = BTreeSet<OutputId>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TopicHealth {
+    Sound {
+        partitions: i32,
+    },
+    /// A partition has no leader, or fewer replicas in sync than a write needs.
+    ShortOfReplicas {
+        partitions: i32,
+    },
+    Missing,
+}
+
+impl TopicHealth {
+    pub fn partitions(self) -> Option<i32> {
+        match self {
+            Self::Sound { partitions } | Self::ShortOfReplicas { partitions } => Some(partitions),
+            Self::Missing => None,
+        }
+    }
+
+    pub fn trouble(self) -> Option<&'static str> {
+        match self {
+            Self::Sound { .. } => None,
+            Self::ShortOfReplicas { .. } => Some("has too few replicas in sync"),
+            Self::Missing => Some("does not exist"),
+        }
+    }
+}
+
+pub trait TopicView {
+    /// As last seen. It asks no broker.
+    fn health(&self, topic: &str) -> TopicHealth;
+}
 
 /// The committer owns these, and the poller has a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +94,10 @@ impl Outputs {
 
     pub fn find(&self, topic: &str) -> Option<OutputId> {
         self.iter().find(|(_, output)| output.topic == topic).map(|(id, _)| id)
+    }
+
+    pub fn unwritable(&self, topics: &dyn TopicView) -> OutputSet {
+        self.iter().filter(|(_, output)| topics.health(&output.topic).trouble().is_some()).map(|(id, _)| id).collect()
     }
 
     pub fn dead_letter(&self) -> OutputId {

@@ -25,6 +25,8 @@ pub enum Flow {
 #[derive(Debug, Default)]
 pub struct Pace {
     due: Option<Instant>,
+    /// A record that overtakes a backlog is not kept waiting for it.
+    pub skips_grace: bool,
 }
 
 impl Pace {
@@ -46,6 +48,7 @@ impl Pace {
     pub fn seal_at(&self, flow: Flow) -> Option<Instant> {
         let due = self.due?;
         Some(match flow {
+            _ if self.skips_grace => due,
             Flow::CaughtUp => due,
             Flow::Backlog { last_record } => (last_record + FETCH_GAP).clamp(due, due + BACKLOG_GRACE),
             Flow::Flowing => due + BACKLOG_GRACE,
@@ -80,5 +83,7 @@ mod tests {
         assert_eq!(pace.seal_at(Flow::Backlog { last_record: start }), Some(start + FETCH_GAP));
         assert_eq!(pace.seal_at(Flow::Backlog { last_record: start + 500 * MS }), Some(start + BACKLOG_GRACE));
         assert_eq!(pace.seal_at(Flow::Flowing), Some(start + BACKLOG_GRACE));
+        pace.skips_grace = true;
+        assert_eq!(pace.seal_at(Flow::Flowing), Some(start));
     }
 }

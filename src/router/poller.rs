@@ -7,24 +7,28 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
 use tracing::info;
 
+use super::accounts::Accounts;
+use super::backlog::{Backlog, Depth};
 use super::batch::Batch;
+use super::batch_limit::BatchLimit;
 use super::committer::{Job, Report};
-use super::outputs::Outputs;
+use super::cursor::Cursors;
+use super::outputs::{OutputSet, Outputs, TopicView};
+use super::scout::{Allowance, Scout};
 use super::session::{Phase, Session};
 use super::sorter::{Now, Sorter};
-use crate::kafka::{Commit, Failure, GroupConsumer, GroupError, Interruption, Outcome, Resume, Transaction};
-use crate::metrics::{RouterMetrics, RuleMetrics, Tally, TransactionOutcome};
+use super::watchdog::Watchdog;
+use crate::kafka::{Failure, GroupConsumer, GroupError, Interruption, Outcome, Transaction};
+use crate::metrics::{RouterMetrics, RuleMetrics};
 use crate::rules::CurrentRules;
 use crate::service::{Part, Status};
 use crate::topology::Topology;
 
-const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// Also the longest that the loop sleeps.
+const REVIEW_PERIOD: Duration = Duration::from_millis(100);
 const TICK_PERIOD: Duration = Duration::from_secs(1);
-const SLOW_CALL: Duration = Duration::from_secs(10);
-const MIN_BATCH_WEIGHT: usize = 64 << 10;
 
 /// The poller's end of the committer.
 pub trait Commits {
@@ -41,6 +45,7 @@ pub trait Commits {
 
 pub struct Settings {
     pub outputs: Arc<Outputs>,
+    pub topics: Arc<dyn TopicView>,
     pub max_batch_weight: usize,
     /// A call of the committer's that lasts this long, while Kafka answers the consumer, will never return.
     pub stuck_after: Duration,
@@ -63,49 +68,51 @@ struct InFlight {
     rule_metrics: Rc<RuleMetrics>,
 }
 
-/// A transaction that is counted once the group's offsets show how it ended.
-struct Unconfirmed {
-    offsets: Vec<Commit>,
-    tally: Tally,
-    rule_metrics: Rc<RuleMetrics>,
-}
-
 pub struct Poller<C> {
     settings: Settings,
     commits: C,
     session: Session,
+    scout: Scout,
     sorter: Sorter,
     rule_metrics: Rc<RuleMetrics>,
     /// Rules that come into force with the next batch, so that no transaction holds the work of two sets.
     next_rules: Option<Arc<Topology>>,
     in_flight: Option<InFlight>,
-    unconfirmed: Option<Unconfirmed>,
     spare: Batch,
-    /// Halved by a failure, so that a slow cluster gets batches that it can take in time.
-    full_weight: usize,
+    batch_limit: BatchLimit,
+    backlog: Backlog,
+    depth: Depth,
+    unwritable: OutputSet,
+    /// Set once a record has needed an output that is unwritable. Only the scout reads until those outputs change.
+    cursors_stand: bool,
+    accounts: Accounts,
+    watchdog: Watchdog,
+    review_at: Instant,
     tick_at: Instant,
-    /// The committer's steps at the last tick, and for how many ticks' time they have stood still.
-    last_steps: u64,
-    call_duration: Duration,
 }
 
 impl<C: Commits> Poller<C> {
-    pub fn new(settings: Settings, commits: C, now: Instant) -> Self {
+    pub fn new(settings: Settings, commits: C, scout: Scout, now: Instant) -> Self {
         let topology = settings.rules.get();
         Self {
-            session: Session::new(&[], Batch::default(), now, 0),
-            sorter: Sorter::new(Arc::clone(&topology), Arc::clone(&settings.outputs)),
+            session: Session::new(Cursors::default(), Batch::default(), now),
             rule_metrics: Rc::new(settings.metrics.for_rules(&topology)),
+            sorter: Sorter::new(topology, Arc::clone(&settings.outputs)),
             next_rules: None,
             in_flight: None,
-            unconfirmed: None,
             spare: Batch::default(),
-            full_weight: settings.max_batch_weight,
+            batch_limit: BatchLimit::new(settings.max_batch_weight),
+            backlog: Backlog::new(now),
+            depth: Depth::Middling,
+            unwritable: OutputSet::default(),
+            cursors_stand: false,
+            accounts: Accounts::new(settings.metrics.clone()),
+            watchdog: Watchdog::new(settings.stuck_after),
+            review_at: now,
             tick_at: now,
-            last_steps: 0,
-            call_duration: Duration::ZERO,
             settings,
             commits,
+            scout,
         }
     }
 
@@ -131,11 +138,14 @@ impl<C: Commits> Poller<C> {
         if interruption.is_some() || is_stopping {
             self.session.finish(interruption, now.steady);
         }
+        if now.steady >= self.review_at {
+            self.review(consumer, now.steady)?;
+        }
         if now.steady >= self.tick_at {
             self.tick(consumer, now)?;
         }
 
-        let (is_busy, wait) = (self.in_flight.is_some(), Turn::SleepUntil(now.steady + LONGEST_SLEEP));
+        let (is_busy, wait) = (self.in_flight.is_some(), Turn::SleepUntil(self.review_at));
         let group_waits = interruption.is_some_and(|cause| cause != Interruption::Halted);
         match self.session.phase() {
             Phase::Routing => return Ok(self.route(consumer, now)?),
@@ -159,58 +169,67 @@ impl<C: Commits> Poller<C> {
             self.sorter = Sorter::new(topology, Arc::clone(&self.sorter.packer.outputs));
         }
         // The records of one value commit together, so a batch can outgrow its share. The next one then gets less.
-        let in_flight = self.in_flight.as_ref().map_or(0, |batch| batch.weight);
-        let full_weight = self.full_weight.min((2 * self.settings.max_batch_weight).saturating_sub(in_flight));
-        let is_closed = self.session.filling.weight() >= full_weight || self.next_rules.is_some();
-        let has_read = !is_closed && self.session.read(consumer, &mut self.sorter, full_weight, now)?;
-        let seal_at = if is_closed { Some(now.steady) } else { self.session.seal_at() };
+        let (share, in_flight) =
+            (self.settings.max_batch_weight, self.in_flight.as_ref().map_or(0, |batch| batch.weight));
+        let room = if self.next_rules.is_some() { 0 } else { share.min((2 * share).saturating_sub(in_flight)) };
+        let allowance =
+            Allowance { weight: if self.scout.is_at_work() { room / 3 } else { 0 }, unwritable: &self.unwritable };
+        let full_weight = self.batch_limit.weight().min(room - allowance.weight);
+
+        let Session { cursors, filling, .. } = &mut self.session;
+        let mut has_read = self.scout.read(cursors, &mut self.sorter, filling, &allowance, now)?;
+        let is_full = filling.weight() >= full_weight;
+        if is_full || self.cursors_stand {
+            self.backlog.held_up();
+        } else {
+            let taken = self.session.read(consumer, &mut self.sorter, full_weight, now)?;
+            self.backlog.took(taken, now.steady);
+            has_read |= taken > 0;
+        }
+
+        let seal_at = if is_full { Some(now.steady) } else { self.session.seal_at() };
         Ok(match seal_at.filter(|_| self.in_flight.is_none()) {
             Some(time) if time <= now.steady => {
                 self.seal(consumer);
                 Turn::Again
             }
             _ if has_read => Turn::Again,
-            time => Turn::SleepUntil(time.into_iter().fold(now.steady + LONGEST_SLEEP, Instant::min)),
+            time => Turn::SleepUntil(time.map_or(self.review_at, |time| time.min(self.review_at))),
         })
     }
 
     /// The committer must be free.
     fn seal(&mut self, consumer: &impl GroupConsumer<GroupMetadata = C::GroupMetadata>) {
+        if self.session.filling.needs_any(&self.unwritable) {
+            self.cursors_stand = true;
+            return self.session.end();
+        }
         let Some(group_metadata) = consumer.group_metadata() else { return self.session.end() };
         let offsets = self.session.cursors.seal();
         if offsets.is_empty() {
             return self.session.filling.clear();
         }
-        let batch = mem::replace(&mut self.session.filling, mem::take(&mut self.spare));
+        let mut batch = mem::replace(&mut self.session.filling, mem::take(&mut self.spare));
+        batch.tally.is_backlog = self.sorter.may_overtake() && self.depth != Depth::Short;
         self.in_flight = Some(InFlight { weight: batch.weight(), rule_metrics: Rc::clone(&self.rule_metrics) });
         self.commits.submit(Job { batch, transaction: Transaction { offsets, group_metadata } });
     }
 
-    fn collect(&mut self, report: Report<C::GroupMetadata>, now: Now) {
+    fn collect(&mut self, mut report: Report<C::GroupMetadata>, now: Now) {
+        let Some(InFlight { weight, rule_metrics }) = self.in_flight.take() else { return };
+        self.accounts.enter(&mut report, rule_metrics, now.wall.timestamp_millis());
         let Report { job: Job { mut batch, transaction }, outcome, duration, outputs } = report;
-        let (metrics, Some(InFlight { rule_metrics, .. })) = (&self.settings.metrics, self.in_flight.take()) else {
-            return;
-        };
-        metrics.transaction_took(duration, batch.tally.records());
-        match outcome {
-            Outcome::Committed => {
-                metrics.transaction_ended(TransactionOutcome::Committed);
-                rule_metrics.publish(&batch.tally, now.wall.timestamp_millis());
-                self.session.cursors.mark_committed();
-            }
-            Outcome::Aborted(Failure::Fenced, _) => metrics.transaction_ended(TransactionOutcome::Fenced),
-            Outcome::Aborted(..) => metrics.transaction_ended(TransactionOutcome::Aborted),
-            Outcome::Unknown(_) => {
-                let tally = mem::take(&mut batch.tally);
-                self.unconfirmed = Some(Unconfirmed { offsets: transaction.offsets, tally, rule_metrics });
-            }
+        if let Outcome::Aborted(Failure::MetadataTooLarge, _) = outcome {
+            let sizes = transaction.offsets.iter().map(|(_, committed)| committed.metadata.len());
+            self.scout.metadata_refused(sizes.max().unwrap_or_default());
         }
         if let Outcome::Committed = outcome {
-            self.full_weight = (self.full_weight + self.full_weight / 4).min(self.settings.max_batch_weight);
+            self.session.cursors.mark_committed();
+            self.batch_limit.committed(weight, duration, self.scout.is_at_work());
         } else {
             // The batch that is filling follows records that may not have committed, so it must not commit either.
             self.session.end();
-            self.full_weight = (self.full_weight / 2).max(MIN_BATCH_WEIGHT);
+            self.batch_limit.failed();
         }
         self.sorter.packer.outputs = outputs;
         batch.clear();
@@ -225,64 +244,74 @@ impl<C: Commits> Poller<C> {
         interruption: Option<Interruption>,
         now: Now,
     ) -> Result<bool, GroupError> {
-        let metrics = &self.settings.metrics;
+        let (metrics, now_ms) = (&self.settings.metrics, now.wall.timestamp_millis());
         interruption.inspect(|&cause| metrics.interrupted(cause));
         // While a transaction is under way the offsets may yet change, and the call only answers the group.
         let Some(resumes) = consumer.resume(now.steady)?.filter(|_| self.in_flight.is_none()) else { return Ok(false) };
         if interruption == Some(Interruption::Assigned) {
             info!("routing {} partitions", resumes.len());
         }
-        metrics.input_lost.inc_by(resumes.iter().map(|resume| resume.report_loss("routed")).sum());
-        self.session.cursors.iter_mut().for_each(|cursor| metrics.forget_lag(&cursor.partition));
-        self.confirm(&resumes, now);
-        let filling = mem::take(&mut self.session.filling);
-        self.session = Session::new(&resumes, filling, now.steady, now.wall.timestamp_millis());
-        self.tick_at = now.steady;
+        let (cursors, lost) = Cursors::new(&resumes, now_ms)?;
+        metrics.input_lost.inc_by(lost);
+        self.accounts.confirm(&resumes, now_ms);
+        self.session.cursors.iter().for_each(|cursor| metrics.forget_lag(&cursor.partition));
+        self.scout.bookmark(&self.session.cursors);
+        self.session = Session::new(cursors, mem::take(&mut self.session.filling), now.steady);
+        if self.scout.is_at_work() {
+            self.start_scout(consumer, now.steady)?;
+        }
+        (self.depth, self.tick_at) = (Depth::Middling, now.steady);
         Ok(true)
     }
 
-    fn confirm(&mut self, resumes: &[Resume], now: Now) {
-        let committed = self.unconfirmed.iter().flat_map(|it| &it.offsets).find_map(|(partition, sealed)| {
-            let resume = resumes.iter().find(|resume| resume.partition == *partition)?;
-            Some(resume.committed.as_ref() == Some(sealed))
-        });
-        match self.unconfirmed.take_if(|_| committed.is_some()) {
-            Some(Unconfirmed { tally, rule_metrics, .. }) if committed == Some(true) => {
-                self.settings.metrics.transaction_ended(TransactionOutcome::Committed);
-                rule_metrics.publish(&tally, now.wall.timestamp_millis());
-            }
-            Some(_) => self.settings.metrics.transaction_ended(TransactionOutcome::Aborted),
-            None => {}
-        }
+    fn start_scout(&mut self, consumer: &impl GroupConsumer, now: Instant) -> anyhow::Result<()> {
+        let pace = (!self.cursors_stand).then_some(&self.backlog);
+        self.scout.start(&self.session.cursors, |partition| consumer.known_end(partition), pace, now)
     }
 
-    /// The periodic work.
+    /// Looks at the outputs and the backlog, and starts or stops the scout.
+    fn review(&mut self, consumer: &impl GroupConsumer, now: Instant) -> anyhow::Result<()> {
+        self.review_at = now + REVIEW_PERIOD;
+        let unwritable = self.sorter.packer.outputs.unwritable(&*self.settings.topics);
+        self.cursors_stand &= self.unwritable.is_subset(&unwritable);
+        self.unwritable = unwritable;
+        if self.session.phase() != Phase::Routing {
+            return Ok(());
+        }
+        let unread = self.session.catch_up(consumer);
+        self.depth = Some(self.backlog.review(unread, now)).filter(|_| !self.cursors_stand).unwrap_or(Depth::Long);
+        match self.depth {
+            _ if !self.sorter.may_overtake() => self.scout.stop()?,
+            Depth::Short => self.scout.stop()?,
+            Depth::Long if !self.scout.is_at_work() => self.start_scout(consumer, now)?,
+            Depth::Long | Depth::Middling => {}
+        }
+        if self.scout.review(&mut self.session.cursors, now)?.is_break() {
+            self.session.end();
+        }
+        Ok(())
+    }
+
+    /// The work of each second: reloads, gauges and readiness.
     fn tick(&mut self, consumer: &mut impl GroupConsumer, now: Now) -> anyhow::Result<()> {
         self.tick_at = now.steady + TICK_PERIOD;
         self.next_rules = Some(self.settings.rules.get()).filter(|rules| !Arc::ptr_eq(rules, self.sorter.topology()));
-        if self.session.phase() == Phase::Routing {
-            self.session.catch_up(consumer, now.steady);
-        }
-        let (metrics, health) = (&self.settings.metrics, consumer.health(now.steady));
-        metrics.assigned_partitions.set(self.session.cursors.iter_mut().len() as i64);
+        self.session.commit_bare_offsets(now.steady);
+
+        let (metrics, health, cursors) =
+            (&self.settings.metrics, consumer.health(now.steady), &mut self.session.cursors);
+        metrics.assigned_partitions.set(cursors.iter().len() as i64);
+        metrics.overtake.ahead.set(cursors.iter().map(|cursor| cursor.ahead() as i64).sum());
         metrics.paused_partitions.set(health.paused_partitions as i64);
         metrics.input_resets.inc_by(health.resets);
-        for cursor in self.session.cursors.iter_mut() {
-            let lag = cursor.lag(consumer.known_end(&cursor.partition), now.wall.timestamp_millis());
+        for cursor in cursors.iter_mut() {
+            // A consumer whose queue is full does not fetch, and so does not learn where the end is.
+            let end = consumer.known_end(&cursor.partition).max(self.scout.known_end(&cursor.partition));
+            let lag = cursor.lag(end, now.wall.timestamp_millis());
             metrics.set_lag(&cursor.partition, lag.records, lag.millis);
         }
-
-        // Counted in ticks, so that a pause of the whole process does not count.
-        let stands_still = mem::replace(&mut self.last_steps, self.commits.steps()) == self.last_steps;
-        let is_stuck = stands_still && health.trouble.is_none();
-        self.call_duration = if is_stuck { self.call_duration + TICK_PERIOD } else { Duration::ZERO };
-        let stuck_after = self.settings.stuck_after;
-        ensure!(
-            self.call_duration < stuck_after,
-            "a transaction call has not returned for {stuck_after:?}; a restart ends it"
-        );
-        let slow = (self.call_duration >= SLOW_CALL).then(|| "a transaction is waiting for Kafka".to_owned());
-        self.settings.status.report(Part::Input, health.trouble.or(slow));
+        let slow_call = self.watchdog.tick(self.commits.steps(), health.trouble.is_none(), TICK_PERIOD)?;
+        self.settings.status.report(Part::Input, health.trouble.or(slow_call));
         Ok(())
     }
 }

@@ -45,8 +45,8 @@ impl Topics {
         self.lanes.iter().chain([&self.dead_letter])
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &TopicInfo> {
-        self.inputs.iter().chain(self.outputs())
+    pub(super) fn input_partitions(&self) -> usize {
+        self.inputs.iter().map(|topic| topic.partitions as usize).sum()
     }
 
     pub(super) fn largest_input_bytes(&self) -> Option<usize> {

@@ -7,7 +7,7 @@ use super::batch::Batch;
 use super::cursor::{Cursor, Cursors};
 use super::pace::Flow;
 use super::sorter::{Now, Sorter};
-use crate::kafka::{GroupConsumer, Interruption, Resume};
+use crate::kafka::{GroupConsumer, Interruption};
 
 const RECORDS_PER_TURN: usize = 256;
 /// More unread records than this in a partition are a backlog.
@@ -35,9 +35,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(resumes: &[Resume], mut filling: Batch, now: Instant, now_ms: i64) -> Self {
+    pub fn new(cursors: Cursors, mut filling: Batch, now: Instant) -> Self {
         filling.clear();
-        let cursors = Cursors::new(resumes, now_ms);
         Self { phase: Phase::Routing, cursors, filling, flow: Flow::CaughtUp, last_record: now }
     }
 
@@ -59,7 +58,7 @@ impl Session {
         self.phase = Phase::Ended;
     }
 
-    /// Sorts the next records into the batch, and tells whether there were any.
+    /// Sorts the next records into the batch, and tells how many there were.
     #[inline]
     pub fn read(
         &mut self,
@@ -67,7 +66,7 @@ impl Session {
         sorter: &mut Sorter,
         full_weight: usize,
         now: Now,
-    ) -> anyhow::Result<bool> {
+    ) -> anyhow::Result<usize> {
         let now_ms = now.wall.timestamp_millis();
         let taken = consumer.take(RECORDS_PER_TURN, |record| {
             if let Some(cursor) = self.cursors.find(record.topic, record.partition)
@@ -89,16 +88,25 @@ impl Session {
         } else {
             Flow::CaughtUp
         };
-        Ok(taken > 0)
+        Ok(taken)
     }
 
     pub fn seal_at(&self) -> Option<Instant> {
         self.filling.pace.seal_at(self.flow)
     }
 
+    /// Moves past markers, and returns the offsets that are left. A partition that is paused has none.
+    pub fn catch_up(&mut self, consumer: &impl GroupConsumer) -> i64 {
+        let positions = consumer.positions();
+        self.cursors.catch_up(&positions);
+        positions
+            .iter()
+            .filter_map(|(partition, position)| Some((consumer.known_end(partition)? - position).max(0)))
+            .sum()
+    }
+
     /// Makes offsets that moved with no record, such as a start offset, due for a commit.
-    pub fn catch_up(&mut self, consumer: &impl GroupConsumer, now: Instant) {
-        self.cursors.catch_up(&consumer.positions());
+    pub fn commit_bare_offsets(&mut self, now: Instant) {
         if self.filling.is_empty() && self.cursors.has_unsealed() {
             self.filling.pace.due_by(now);
         }

@@ -12,7 +12,7 @@ use crate::record::dead_letter::{self, CUT_HEADER, DeadReason, REASON_HEADER, SO
 use crate::record::trailer::Source;
 use crate::record::{HeaderBuf, Headers, Record, Severity};
 use crate::rules::{Classifier, Decision};
-use crate::topology::{self, Topology};
+use crate::topology::{self, Overtake, Topology};
 
 /// librdkafka, and so every reader that is built on it, sees no headers on a record that has more.
 const MAX_HEADERS: usize = 100_000;
@@ -47,8 +47,17 @@ impl Now {
     }
 }
 
+/// A value's right to overtake: it holds a record of the top lane.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Claim {
+    /// Whether such a record is critical or fatal, and does not just score its way in.
+    pub is_severe: bool,
+}
+
 pub struct Sorter {
     classifier: Classifier,
+    top_lane: usize,
+    overtake: Overtake,
     needs_timestamp: bool,
     pub packer: Packer,
 }
@@ -65,6 +74,8 @@ impl Sorter {
     pub fn new(topology: Arc<Topology>, outputs: Arc<Outputs>) -> Self {
         let lane_outputs = topology.lanes.iter().map(|lane| outputs.find(lane.topic.as_ref()?)).collect();
         Self {
+            top_lane: topology.top_lane(),
+            overtake: topology.lanes[topology.top_lane()].overtake,
             needs_timestamp: topology.annotates_age(),
             classifier: Classifier::new(topology),
             packer: Packer { lane_outputs, outputs, dead_headers: HeaderBuf::default() },
@@ -73,6 +84,35 @@ impl Sorter {
 
     pub fn topology(&self) -> &Arc<Topology> {
         self.classifier.topology()
+    }
+
+    pub fn may_overtake(&self) -> bool {
+        self.overtake != Overtake::Off
+    }
+
+    #[inline]
+    pub fn claim_to_overtake(&mut self, &Fetched { key, value, headers, .. }: &Fetched<'_>, now: Now) -> Option<Claim> {
+        if self.overtake != Overtake::All && (key.is_some() || !self.may_overtake()) {
+            return None;
+        }
+        let (record, mut claim) = (Record { value, headers, timestamp: None }, None);
+        self.classifier.classify_keyed(&record, key.map_or(0, <[u8]>::len), now.wall, |classified| {
+            if let Ok(Decision { facts, .. }) = classified.decision
+                && facts.verdict.lane == self.top_lane
+            {
+                claim = claim.max(Some(Claim { is_severe: facts.verdict.severity >= Severity::Critical }));
+            }
+        });
+        claim
+    }
+
+    /// Sorts a value that overtakes.
+    pub fn sort_ahead(&mut self, topic: &str, fetched: &Fetched<'_>, now: Now, batch: &mut Batch) {
+        let (weight, held) = (batch.weight(), batch.tally.arrivals_ms(self.top_lane).len());
+        self.sort(topic, fetched, now, batch);
+        batch.ahead_weight += batch.weight() - weight;
+        batch.tally.count_overtaken(self.top_lane, held);
+        batch.pace.skips_grace = true;
     }
 
     /// Sorts every log record of the value.

@@ -1,16 +1,20 @@
 //! The poller and the committer, stepped by hand against a Kafka in memory.
 
 mod fake;
+mod overtaking;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::outputs::TopicHealth;
 use super::poller::Turn;
 use crate::kafka::{Failure, Interruption};
 use fake::{Ending, Rig};
 
 const FATAL: &str = r#"{"level":"fatal"}"#;
 const INFO: &str = r#"{"level":"info"}"#;
+const TOP_LANE: &str = "    topic: logs-critical\n";
+const OVERTAKE_OFF: &str = "    topic: logs-critical\n    overtake: off\n";
 
 fn away() -> Failure {
     Failure::Transient("away".to_owned())
@@ -144,6 +148,9 @@ enum Event {
     End(Ending),
     Rebalance(Interruption),
     OffsetsUnreadable(usize),
+    Backlog(usize),
+    Reload(&'static str),
+    LowLane(Option<TopicHealth>),
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -157,10 +164,13 @@ fn event() -> impl Strategy<Value = Event> {
         4 => prop::sample::select(vec![FATAL, INFO]).prop_map(Event::Append),
         8 => Just(Event::Poll),
         4 => Just(Event::Commit),
-        2 => (0..3_000_u64).prop_map(Event::Wait),
+        3 => prop_oneof![0..300_u64, 0..3_000_u64].prop_map(Event::Wait),
         1 => prop::sample::select(endings).prop_map(Event::End),
         1 => prop::sample::select(vec![Interruption::Revoked, Interruption::Lost, Interruption::Halted]).prop_map(Event::Rebalance),
         1 => (0..3_usize).prop_map(Event::OffsetsUnreadable),
+        1 => (0..40_usize).prop_map(Event::Backlog),
+        1 => prop::sample::select(vec![TOP_LANE, OVERTAKE_OFF]).prop_map(Event::Reload),
+        1 => prop::option::weighted(0.3, Just(TopicHealth::Missing)).prop_map(Event::LowLane),
     ]
 }
 
@@ -168,7 +178,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn any_interleaving_routes_each_offset_once(events in prop::collection::vec(event(), 0..150)) {
+    fn any_interleaving_routes_each_offset_once(events in prop::collection::vec(event(), 0..200)) {
         let mut rig = Rig::routing();
         for event in events {
             match event {
@@ -180,9 +190,13 @@ proptest! {
                 Event::Rebalance(Interruption::Halted) => rig.kafka().interruptions.push_back(Interruption::Halted),
                 Event::Rebalance(cause) => rig.kafka().interruptions.extend([cause, Interruption::Assigned]),
                 Event::OffsetsUnreadable(times) => rig.kafka().unreadable_offsets = times,
+                Event::Backlog(records) => (0..records).for_each(|_| rig.append(INFO)),
+                Event::Reload(top_lane) => rig.reload(TOP_LANE, top_lane),
+                Event::LowLane(health) => rig.kafka().low_lane = health,
             }
         }
         rig.kafka().endings.clear();
+        rig.kafka().low_lane = None;
         rig.run_for_millis(20_000);
         let appended = rig.kafka().log.len() as i64;
         prop_assert_eq!(rig.routed(), Vec::from_iter(0..appended));

@@ -169,8 +169,22 @@ pub struct Lane {
     pub condition: Option<Condition>,
     #[schemars(default)]
     pub batch: Batch,
+    /// Which fresh records go ahead of a backlog. Only the first lane with a `topic` has this.
+    #[schemars(default)]
+    pub overtake: Overtake,
     #[schemars(skip)]
     pub span: Span,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(rename_all = "lowercase")]
+pub enum Overtake {
+    /// Records without a key, which have no order to keep.
+    #[default]
+    Keyless,
+    /// Keyed records too, at the price of their order.
+    All,
+    Off,
 }
 
 /// How long a lane's records may wait for a commit.

@@ -13,7 +13,9 @@ use std::{fs, io};
 pub(crate) use check::is_name_character;
 pub(crate) use condition::{Bound, Clause, Condition, Literal, Name, Predicate, Test};
 pub use description::Topology;
-pub(crate) use description::{Aging, Batch, Case, Example, Expectation, Field, Lane, Rule, ScoreEffect, Start};
+pub(crate) use description::{
+    Aging, Batch, Case, Example, Expectation, Field, Lane, Overtake, Rule, ScoreEffect, Start,
+};
 pub use problem::Problems;
 pub(crate) use problem::{Problem, SourceFile, Span};
 
@@ -70,6 +72,11 @@ impl Topology {
     /// Every topic that is written: the lanes' in order, then the dead letters'.
     pub(crate) fn output_topics(&self) -> impl Iterator<Item = &str> {
         self.lanes.iter().filter_map(|lane| lane.topic.as_deref()).chain([self.dead_letter.as_str()])
+    }
+
+    /// The first lane that has a topic.
+    pub(crate) fn top_lane(&self) -> usize {
+        self.lanes.iter().position(|lane| !lane.drop).unwrap_or_default()
     }
 }
 

@@ -6,18 +6,17 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::Duration;
 
-use futures_executor::block_on;
 use nix::sys::signal::Signal;
-use rdkafka::admin::{AdminOptions, NewPartitions};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::support::process::Process;
 use crate::support::proxy::{Cut, Trigger, cut_a_commit, proxied_cluster};
 use crate::support::trial::{PARTITIONS, Trial, kind_of, noise, payload};
-use crate::support::{PROTOCOLS, eventually, wait_until};
+use crate::support::{PROTOCOLS, SLOW_READER, eventually, free_port, wait_until};
 
 const NODES: usize = 3;
+const BACKLOG: u64 = 20_000;
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 /// Past both the session and the transaction timeout.
 const ZOMBIE_SLEEP: Duration = Duration::from_millis(5_500);
@@ -47,13 +46,20 @@ struct Storm<'t> {
 }
 
 impl Storm<'_> {
+    /// Most replicas fall behind, so lists of records that went ahead pass between those that are and are not.
+    fn start_replica(&mut self, port: u16) {
+        let is_slow = self.replicas.len() < 2 || self.random.bool();
+        let arguments = [&self.arguments[..], if is_slow { SLOW_READER } else { &[] }].concat();
+        self.replicas.push(self.trial.start_on("run", port, &arguments));
+    }
+
     fn inflict(&mut self, fault: Fault) {
         sleep(Duration::from_millis(self.random.u64(..300)));
         let victim = self.random.usize(..self.replicas.len());
         match fault {
             Fault::Kill => {
                 let port = self.replicas.swap_remove(victim).port;
-                self.replicas.push(self.trial.start_on("run", port, &self.arguments));
+                self.start_replica(port);
             }
             Fault::Zombie => {
                 self.replicas[victim].signal(Signal::SIGSTOP);
@@ -61,16 +67,11 @@ impl Storm<'_> {
                 self.replicas[victim].signal(Signal::SIGCONT);
             }
             Fault::Leave if self.replicas.len() > 2 => self.replicas.swap_remove(victim).stop(),
-            Fault::Join | Fault::Leave => self.replicas.push(self.trial.router(&self.arguments)),
+            Fault::Join | Fault::Leave => self.start_replica(free_port()),
             Fault::CutCommit(cut) => cut_a_commit(&self.trigger, cut, || ()),
             Fault::AddPartition => {
-                let (topic, count) = (self.trial.topic("raw"), self.partitions.load(Relaxed) + 1);
-                block_on(
-                    self.trial
-                        .admin()
-                        .create_partitions([&NewPartitions::new(&topic, count as usize)], &AdminOptions::new()),
-                )
-                .unwrap();
+                let count = self.partitions.load(Relaxed) + 1;
+                self.trial.grow_input(count);
                 self.partitions.store(count, Relaxed);
             }
             Fault::LoseBroker(node) => {
@@ -103,7 +104,7 @@ impl Storm<'_> {
 /// Writes in every codec, in and out of transactions, of which some are aborted. What Kafka commits is the truth.
 fn feed(trial: &Trial, partitions: &AtomicI32, done: &AtomicBool) {
     let (topic, transactional_id, timeout) = (trial.topic("raw"), trial.topic("feeder"), Duration::from_secs(10));
-    let mut ids = 0..;
+    let mut ids = BACKLOG..;
     for (round, codec) in CODECS.iter().cycle().enumerate().take_while(|_| !done.load(Relaxed)) {
         let transactional = round % 2 == 1;
         let settings = [
@@ -166,16 +167,17 @@ fn a_storm_of_faults_loses_and_doubles_nothing() {
         let arguments =
             [protocol, &["-X", "transaction.timeout.ms=3000", "-X", "queue.buffering.max.messages=300"]].concat();
         let (partitions, done) = (AtomicI32::new(PARTITIONS), AtomicBool::new(false));
-        let replicas = vec![trial.router(&arguments).ready(), trial.router(&arguments).ready()];
+        trial.send_keyless(0..BACKLOG, PARTITIONS);
         let mut storm = Storm {
             trial: &trial,
             arguments,
-            replicas,
+            replicas: Vec::new(),
             trigger: trigger.clone(),
             partitions: &partitions,
             lane_limit: 50_000,
             random: random.fork(),
         };
+        (0..2).for_each(|_| storm.start_replica(free_port()));
         let deck = |turn: usize| {
             use Fault::*;
             [
@@ -199,6 +201,9 @@ fn a_storm_of_faults_loses_and_doubles_nothing() {
         thread::scope(|scope| {
             scope.spawn(|| feed(&trial, &partitions, &done));
             let inflicted = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                storm.await_progress();
+                let has_overtaken = |replica: &Process| replica.metric("overtaken_records_total") > 0.0;
+                wait_until("records overtake", || storm.replicas.iter().any(has_overtaken));
                 for &fault in &faults {
                     eprintln!("{protocol:?}: {fault:?}");
                     storm.inflict(fault);
@@ -207,6 +212,9 @@ fn a_storm_of_faults_loses_and_doubles_nothing() {
             done.store(true, Relaxed);
             inflicted.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         });
+        let (code, report) = trial.audit();
+        assert_eq!(code, Some(0), "while records are ahead: {report:?}");
+        storm.replicas = vec![trial.router(&storm.arguments)];
         let records = trial.assert_exactly_once();
         let (code, report) = trial.audit();
         assert_eq!((code, &report[0]["present"]), (Some(0), &records.into()), "{report:?}");

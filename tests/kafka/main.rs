@@ -8,6 +8,7 @@ mod ingest;
 mod input;
 mod monitoring;
 mod outages;
+mod overtaking;
 mod routing;
 mod security;
 mod startup;

@@ -20,6 +20,9 @@ pub const PROTOCOLS: [&[&str]; 3] = [
     &["-X", "session.timeout.ms=4000", "-X", "partition.assignment.strategy=cooperative-sticky"],
     &["-X", "group.protocol=consumer"],
 ];
+/// Makes the main consumer take one small fetch each quarter of a second, so that a small backlog lasts.
+pub const SLOW_READER: &[&str] =
+    &["-X", "fetch.max.bytes=16384", "-X", "fetch.queue.backoff.ms=240", "-X", "queued.min.messages=1"];
 
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

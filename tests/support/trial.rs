@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
@@ -89,6 +89,12 @@ impl Trial {
         let request = NewTopic::new(topic, PARTITIONS, TopicReplication::Fixed(-1));
         block_on(self.admin().create_topics([&request], &AdminOptions::new())).unwrap().remove(0).unwrap();
         wait_until("the topic has leaders", || self.ends(topic).is_some_and(|ends| ends.len() == PARTITIONS as usize));
+    }
+
+    pub fn grow_input(&self, partitions: i32) {
+        let topic = self.topic("raw");
+        let request = NewPartitions::new(&topic, partitions as usize);
+        block_on(self.admin().create_partitions([&request], &AdminOptions::new())).unwrap();
     }
 
     pub fn delete(&self, suffix: &str) {
@@ -223,6 +229,17 @@ impl Trial {
         producer.flush(PATIENCE).unwrap();
     }
 
+    /// In small batches, spread over this many partitions.
+    pub fn send_keyless(&self, ids: std::ops::Range<u64>, partitions: i32) {
+        let producer = self.producer(&[("compression.type", "none"), ("batch.num.messages", "50")]);
+        let topic = self.topic("raw");
+        for id in ids {
+            let value = payload(id);
+            producer.send(BaseRecord::<(), _>::to(&topic).partition(id as i32 % partitions).payload(&value)).unwrap();
+        }
+        producer.flush(PATIENCE).unwrap();
+    }
+
     pub fn queue_ids(&self, producer: &BaseProducer, ids: std::ops::Range<u64>) {
         let topic = self.topic("raw");
         for id in ids {
@@ -271,10 +288,15 @@ impl Trial {
         let mut open: HashSet<_> = (0..ends.len() as i32).filter(|&partition| ends[partition as usize] > 0).collect();
         open.iter().for_each(|&partition| list.add_partition_offset(&topic, partition, Offset::Beginning).unwrap());
         reader.assign(&list).unwrap();
-        let mut messages = Vec::new();
+        let (mut messages, mut next) = (Vec::new(), vec![0; ends.len()]);
         while !open.is_empty() {
             match reader.poll(PATIENCE).unwrap_or_else(|| panic!("a transaction stays open in {topic}")) {
-                Ok(message) => messages.push(message.detach()),
+                // librdkafka starts a partition again when it has looked its beginning up twice.
+                Ok(message) if message.offset() < next[message.partition() as usize] => {}
+                Ok(message) => {
+                    next[message.partition() as usize] = message.offset() + 1;
+                    messages.push(message.detach());
+                }
                 Err(KafkaError::PartitionEOF(partition)) => {
                     let position = reader.position().unwrap().find_partition(&topic, partition).unwrap().offset();
                     let first = || reader.fetch_watermarks(&topic, partition, PATIENCE).unwrap().0;

@@ -64,7 +64,8 @@ pub fn set_fetch_bytes(consumer: &Client<impl ClientContext>, bytes: usize) {
     unsafe { reconfigure(consumer.native_ptr(), c"fetch.max.bytes", bytes) }
 }
 
-const WAKE_AFTER: Duration = Duration::from_millis(500);
+/// Longer than a broker that enforces a quota usually holds a request back.
+const WAKE_AFTER: Duration = Duration::from_millis(1_500);
 const IDLE_PROPERTY: &CStr = c"connections.max.idle.ms";
 
 /// Lets another thread get `send_offsets_to_transaction` going again.

@@ -8,14 +8,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::kafka::{
-    AbortProof, Committed, Failure, Fetched, GroupConsumer, GroupError, Health, Interruption, Outcome, Outgoing,
-    Partition, Producer, Resume, TopicInfo, Transaction,
+    AbortProof, Committed, Failure, Fetched, GroupConsumer, GroupError, Halt, Health, Interruption, Lookahead, Outcome,
+    Outgoing, Partition, Producer, Resume, Start, TopicInfo, Transaction,
 };
 use crate::metrics::{Registry, RouterMetrics};
 use crate::record::trailer::Trailer;
 use crate::router::committer::{Brokers, Committer, Job, Progress, Report};
-use crate::router::outputs::Outputs;
+use crate::router::outputs::{Outputs, TopicHealth, TopicView};
 use crate::router::poller::{Commits, Poller, Settings, Turn};
+use crate::router::scout::Scout;
 use crate::router::sorter::Now;
 use crate::rules::CurrentRules;
 use crate::service::Status;
@@ -41,16 +42,22 @@ pub struct Kafka {
     pub unreadable_offsets: usize,
     pub producer_is_broken: bool,
     pub is_away: bool,
+    /// How many records the member gets before time passes, if not all.
+    pub pace: Option<usize>,
+    pub low_lane: Option<TopicHealth>,
+    pub max_metadata_bytes: Option<usize>,
     /// The producer's, in order.
     pub calls: Vec<&'static str>,
     /// The source offset of each committed record.
-    routed: Vec<i64>,
-    committed: Option<Committed>,
+    pub routed: Vec<i64>,
+    pub committed: Option<Committed>,
     /// The offset and records of a transaction whose commit has been asked for.
     open: Option<(Committed, Vec<i64>)>,
     generation: Generation,
     is_owned: bool,
     position: usize,
+    taken_in_step: usize,
+    scout_position: Option<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -68,22 +75,13 @@ impl GroupConsumer for Client {
     }
 
     /// A few at a time, so that batches end anywhere.
-    fn take(&mut self, _: usize, mut handle: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> anyhow::Result<usize> {
+    fn take(&mut self, _: usize, handle: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> anyhow::Result<usize> {
         let mut kafka = self.0.borrow_mut();
-        let offsets = kafka.position..kafka.log.len().min(kafka.position + if kafka.is_owned { 2 } else { 0 });
-        kafka.position = offsets.end;
-        for offset in offsets.clone() {
-            let (value, timestamp_ms) = kafka.log[offset];
-            let (value, timestamp_ms) = (Some(value.as_bytes()), Some(timestamp_ms));
-            let _ = handle(&Fetched {
-                topic: b"logs-raw",
-                offset: offset as i64,
-                value,
-                timestamp_ms,
-                ..Fetched::default()
-            });
-        }
-        Ok(offsets.len())
+        let may_give = kafka.is_owned && kafka.pace.is_none_or(|pace| kafka.taken_in_step < pace);
+        let taken = kafka.give(kafka.position, if may_give { 2 } else { 0 }, handle);
+        kafka.position += taken;
+        kafka.taken_in_step += taken;
+        Ok(taken)
     }
 
     fn resume(&mut self, _: Instant) -> Result<Option<Vec<Resume>>, GroupError> {
@@ -123,6 +121,15 @@ impl GroupConsumer for Client {
 }
 
 impl Kafka {
+    fn give(&self, from: usize, most: usize, mut handle: impl FnMut(&Fetched<'_>) -> ControlFlow<()>) -> usize {
+        let records = self.log.iter().zip(0..).skip(from).take(most);
+        let give = |(&(value, timestamp_ms), offset): (&(&str, _), _)| {
+            let (value, timestamp_ms) = (Some(value.as_bytes()), Some(timestamp_ms));
+            let _ = handle(&Fetched { topic: b"logs-raw", offset, value, timestamp_ms, ..Fetched::default() });
+        };
+        records.map(give).count()
+    }
+
     fn end(&mut self) -> Outcome {
         let (commits, outcome) = match self.endings.pop_front() {
             Some(Ending::Unanswered) => return Outcome::Unknown(Failure::Unanswered(String::new())),
@@ -150,6 +157,9 @@ impl Producer for Client {
         kafka.calls.push("commit");
         if transaction.group_metadata != kafka.generation {
             return Outcome::faked_abort(Failure::StaleGeneration(String::new()));
+        }
+        if kafka.max_metadata_bytes.is_some_and(|limit| transaction.offsets[0].1.metadata.len() > limit) {
+            return Outcome::faked_abort(Failure::MetadataTooLarge);
         }
         let sources = records.map(|record| Trailer::read(record.value.unwrap()).unwrap().source.offset);
         kafka.open = Some((transaction.offsets[0].1.clone(), sources.collect()));
@@ -179,6 +189,43 @@ impl Producer for Client {
     }
 }
 
+impl Lookahead for Client {
+    fn start(&mut self, starts: &[(Partition, Start)]) -> anyhow::Result<()> {
+        let mut kafka = self.0.borrow_mut();
+        kafka.scout_position = starts.first().map(|(_, start)| match *start {
+            Start::At(offset) => offset as usize,
+            Start::BeforeEnd(offsets) => kafka.log.len().saturating_sub(offsets as usize),
+        });
+        Ok(())
+    }
+
+    fn take(&mut self, _: usize, handle: &mut dyn FnMut(&Fetched<'_>) -> ControlFlow<()>) -> anyhow::Result<usize> {
+        let mut kafka = self.0.borrow_mut();
+        let Some(position) = kafka.scout_position else { return Ok(0) };
+        let taken = kafka.give(position, 3, handle);
+        kafka.scout_position = Some(position + taken);
+        Ok(taken)
+    }
+
+    fn positions(&self) -> Vec<(Partition, i64)> {
+        self.0.borrow().scout_position.iter().map(|&position| (partition(), position as i64)).collect()
+    }
+
+    fn known_end(&self, partition: &Partition) -> Option<i64> {
+        GroupConsumer::known_end(self, partition)
+    }
+
+    fn halts(&mut self) -> Vec<(Partition, Halt)> {
+        Vec::new()
+    }
+}
+
+impl TopicView for Client {
+    fn health(&self, topic: &str) -> TopicHealth {
+        self.0.borrow().low_lane.filter(|_| topic == "logs-low").unwrap_or(TopicHealth::Sound { partitions: 1 })
+    }
+}
+
 impl Brokers for Client {
     type GroupMetadata = Generation;
     type Producer = Self;
@@ -188,10 +235,6 @@ impl Brokers for Client {
         kafka.calls.push("connect");
         (kafka.producer_is_broken, kafka.open) = (false, None);
         Ok(self.clone())
-    }
-
-    fn partitions(&self, _: &str) -> Option<i32> {
-        Some(1)
     }
 
     fn max_message_bytes(&self, _: &str) -> Option<usize> {
@@ -223,6 +266,7 @@ impl Commits for Rc<RefCell<Thread>> {
 
 pub struct Rig {
     pub status: Arc<Status>,
+    rules: CurrentRules,
     client: Client,
     poller: Poller<Rc<RefCell<Thread>>>,
     thread: Rc<RefCell<Thread>>,
@@ -241,16 +285,20 @@ impl Rig {
         let committer = Committer::new(client.clone(), Arc::clone(&outputs), "a");
         let thread = Rc::new(RefCell::new(Thread { committer, report: None, steps: 0 }));
         let (registry, status) = (Registry::new(&topology), Arc::new(Status::new()));
+        let (metrics, rules) = (RouterMetrics::new(&registry), CurrentRules::new(topology));
+        let scout = Scout::new(Box::new(client.clone()), 1, metrics.overtake.clone());
+        #[expect(clippy::arc_with_non_send_sync, reason = "the rig has one thread")]
         let settings = Settings {
             outputs,
+            topics: Arc::new(client.clone()),
             max_batch_weight: 1 << 20,
             stuck_after: Duration::from_secs(54),
-            metrics: RouterMetrics::new(&registry),
+            metrics,
             status: Arc::clone(&status),
-            rules: CurrentRules::new(topology),
+            rules: rules.clone(),
         };
-        let poller = Poller::new(settings, Rc::clone(&thread), now.steady);
-        let mut rig = Self { status, client, poller, thread, registry, now };
+        let poller = Poller::new(settings, Rc::clone(&thread), scout, now.steady);
+        let mut rig = Self { status, rules, client, poller, thread, registry, now };
         rig.kafka().interruptions.push_back(Interruption::Assigned);
         rig.run_for_millis(100);
         rig
@@ -262,6 +310,13 @@ impl Rig {
 
     pub fn append(&mut self, value: &'static str) {
         self.kafka().log.push((value, self.now.wall.timestamp_millis()));
+    }
+
+    /// Brings the default topology into force, with one text replaced.
+    pub fn reload(&self, from: &str, to: &str) {
+        let text = &Topology::builtin().source.text;
+        assert!(text.contains(from));
+        self.rules.replace(Arc::new(Topology::parse("reloaded", &text.replace(from, to)).unwrap()));
     }
 
     pub fn routed(&self) -> Vec<i64> {
@@ -279,6 +334,7 @@ impl Rig {
 
     pub fn pass_millis(&mut self, millis: u64) {
         let time = Duration::from_millis(millis);
+        self.kafka().taken_in_step = 0;
         self.now = Now { steady: self.now.steady + time, wall: self.now.wall + time };
     }
 

@@ -10,7 +10,7 @@ use super::names::TopicUse;
 use super::values::Section;
 use crate::record::ORIGINAL_SUFFIX;
 use crate::record::splice::RESERVED_MEMBERS;
-use crate::topology::description::{AgingStep, Expectation, Input, SeverityReading, TimeReading};
+use crate::topology::description::{AgingStep, Expectation, Input, Overtake, SeverityReading, TimeReading};
 use crate::topology::yaml::{Key, Node, Value};
 use crate::topology::{Aging, Batch, Case, Example, Field, Lane, Literal, Name, Problem, Rule, ScoreEffect, Start};
 
@@ -103,10 +103,10 @@ impl Checker<'_> {
     }
 
     pub(super) fn lanes(&mut self, list: &Node) -> Vec<Lane> {
-        let mut left = list.items().len();
+        let (mut left, mut has_top) = (list.items().len(), false);
         let lanes = self.at_least_one(list, |checker, node| {
             left -= 1;
-            checker.lane(node, left == 0)
+            checker.lane(node, left == 0, &mut has_top)
         });
         let mut names = std::collections::HashSet::new();
         for lane in lanes.iter().filter(|lane| !names.insert(lane.name.to_lowercase())) {
@@ -120,7 +120,7 @@ impl Checker<'_> {
         lanes
     }
 
-    fn lane(&mut self, node: &Node, is_last: bool) -> Option<Lane> {
+    fn lane(&mut self, node: &Node, is_last: bool, has_top: &mut bool) -> Option<Lane> {
         let lane = self.section::<Lane>(node, "a lane")?;
         let span = lane.get("name").map_or(&node.span, |name| &name.span).clone();
         let drop = lane.get("drop").and_then(|node| self.flag(node)).unwrap_or(false);
@@ -138,8 +138,17 @@ impl Checker<'_> {
         }
         let topic = lane.get("topic").and_then(|node| self.topic(node, TopicUse::Lane));
         let batch = lane.get("batch").and_then(|node| self.batch(node)).unwrap_or_default();
+        let is_top = !drop && !std::mem::replace(has_top, true);
+        let overtake = lane.get("overtake").and_then(|node| self.overtake(node, is_top)).unwrap_or_default();
         let name = self.text(lane.get("name")?)?;
-        Some(Lane { name: self.plain_name(name, &span, "a lane")?, topic, drop, condition, batch, span })
+        Some(Lane { name: self.plain_name(name, &span, "a lane")?, topic, drop, condition, batch, overtake, span })
+    }
+
+    fn overtake(&mut self, node: &Node, is_top_lane: bool) -> Option<Overtake> {
+        if !is_top_lane {
+            return self.report(Problem::new(&node.span, "only the first lane with a `topic` can overtake"));
+        }
+        self.choice(node, &[("keyless", Overtake::Keyless), ("all", Overtake::All), ("off", Overtake::Off)])
     }
 
     fn batch(&mut self, node: &Node) -> Option<Batch> {

@@ -1,0 +1,190 @@
+//! Lets fresh records of the top lane overtake a backlog.
+//!
+//! While the backlog is long, a second consumer reads each partition near its end. A value that holds a top-lane
+//! record joins the batch, and its offset joins the partition's list, which the cursor skips when it gets there. The
+//! list is committed with the records, so nothing here bears on exactly-once: the scout may miss or repeat anything.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::backlog::{Backlog, Depth};
+use super::batch::Batch;
+use super::cursor::{Cursor, Cursors};
+use super::metadata::OffsetMetadata;
+use super::outputs::OutputSet;
+use super::sorter::{Now, Sorter};
+use crate::kafka::{Halt, Lookahead, Partition, Start};
+use crate::metrics::OvertakeMetrics;
+
+/// Twice the main consumer's, which takes about twice as long for a record.
+const RECORDS_PER_TURN: usize = 512;
+/// The scout goes on where it was, or starts at the cursor, if that is no further from the end than this.
+const REACH: Duration = Duration::from_millis(500);
+/// Otherwise it looks back this far. Both count in what the main consumer reads in that time.
+const LOOKBACK: Duration = Duration::from_millis(50);
+/// The metadata of all partitions is one record batch of `__consumer_offsets`, which takes 1 MiB by default.
+const ALL_METADATA_BYTES: usize = 512 << 10;
+
+/// What the scout may do in this turn.
+pub struct Allowance<'a> {
+    /// For the values that it has put into the batch.
+    pub weight: usize,
+    pub unwritable: &'a OutputSet,
+}
+
+pub struct Scout {
+    consumer: Box<dyn Lookahead>,
+    metrics: OvertakeMetrics,
+    /// Its own distance from the end. `None` while it is not at work.
+    backlog: Option<Backlog>,
+    /// Where it got to in each partition, for the next session.
+    bookmarks: HashMap<Partition, i64>,
+    max_metadata_bytes: usize,
+    /// Shows which outputs a value needs.
+    trial: Batch,
+}
+
+impl Scout {
+    /// `partitions` counts the whole input, since one replica may inherit every list.
+    pub fn new(consumer: Box<dyn Lookahead>, partitions: usize, metrics: OvertakeMetrics) -> Self {
+        let max_metadata_bytes = OffsetMetadata::MAX_BYTES.min(ALL_METADATA_BYTES / partitions.max(1));
+        Self {
+            consumer,
+            metrics,
+            backlog: None,
+            bookmarks: HashMap::new(),
+            max_metadata_bytes,
+            trial: Batch::default(),
+        }
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        self.backlog.is_some()
+    }
+
+    pub fn known_end(&self, partition: &Partition) -> Option<i64> {
+        self.backlog.as_ref().and_then(|_| self.consumer.known_end(partition))
+    }
+
+    /// Kafka has refused offset metadata, of which the longest had this size. A longer one than the scout would have
+    /// written was stored before, and nothing can be learnt from it.
+    pub fn metadata_refused(&mut self, bytes: usize) {
+        if bytes <= self.max_metadata_bytes {
+            self.max_metadata_bytes = bytes / 4 * 3;
+        }
+    }
+
+    /// `end_of` is as the main consumer knows it, and `main` is that consumer's pace. One that stands has none, so the
+    /// scout then begins at the cursor, and leaves it to [`Self::review`] to find that too far.
+    pub fn start(
+        &mut self,
+        cursors: &Cursors,
+        end_of: impl Fn(&Partition) -> Option<i64>,
+        main: Option<&Backlog>,
+        now: Instant,
+    ) -> anyhow::Result<()> {
+        let share = |time| main.map_or(i64::MAX, |main| main.offsets_in(time) / cursors.iter().len().max(1) as i64);
+        let start = |cursor: &Cursor| {
+            let floor = cursor.first_takeable().max(self.bookmarks.get(&cursor.partition).copied().unwrap_or_default());
+            let is_near = end_of(&cursor.partition).is_none_or(|end| end - floor <= share(REACH));
+            (cursor.partition.clone(), if is_near { Start::At(floor) } else { Start::BeforeEnd(share(LOOKBACK)) })
+        };
+        self.consumer.start(&cursors.iter().map(start).collect::<Vec<_>>())?;
+        if self.backlog.replace(Backlog::new(now)).is_none() {
+            info!("fresh records of the top lane now overtake the backlog");
+        }
+        self.metrics.at_work.set(1);
+        Ok(())
+    }
+
+    /// Call it before the cursors are dropped.
+    pub fn bookmark(&mut self, cursors: &Cursors) {
+        self.bookmarks
+            .extend(cursors.iter().filter_map(|cursor| Some((cursor.partition.clone(), cursor.rescout_from()?))));
+    }
+
+    pub fn stop(&mut self) -> anyhow::Result<()> {
+        if self.backlog.take().is_some() {
+            info!("records are routed in order again");
+            self.metrics.at_work.set(0);
+            self.consumer.start(&[])?;
+        }
+        Ok(())
+    }
+
+    /// Sorts the next values that may overtake into the batch, and tells whether it looked at any.
+    pub fn read(
+        &mut self,
+        cursors: &mut Cursors,
+        sorter: &mut Sorter,
+        batch: &mut Batch,
+        allowance: &Allowance<'_>,
+        now: Now,
+    ) -> anyhow::Result<bool> {
+        let Some(backlog) = &mut self.backlog else { return Ok(false) };
+        if batch.ahead_weight >= allowance.weight {
+            backlog.held_up();
+            return Ok(false);
+        }
+        let taken = self.consumer.take(RECORDS_PER_TURN, &mut |record| {
+            let Some(cursor) = cursors.find(record.topic, record.partition) else { return ControlFlow::Continue(()) };
+            let Some(claim) = cursor.scout(record.offset).then(|| sorter.claim_to_overtake(record, now)).flatten()
+            else {
+                return ControlFlow::Continue(());
+            };
+            if !allowance.unwritable.is_empty() {
+                self.trial.clear();
+                sorter.sort(&cursor.partition.topic, record, now, &mut self.trial);
+                if self.trial.needs_any(allowance.unwritable) {
+                    return ControlFlow::Continue(());
+                }
+            }
+            // Records that only score their way into the top lane leave the last eighth to those that are severe.
+            let max_bytes = self.max_metadata_bytes - if claim.is_severe { 0 } else { self.max_metadata_bytes / 8 };
+            if cursor.take_ahead(record.offset, max_bytes) {
+                sorter.sort_ahead(&cursor.partition.topic, record, now, batch);
+            } else {
+                self.metrics.list_full.inc();
+            }
+            if batch.ahead_weight < allowance.weight { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        backlog.took(taken, now.steady);
+        Ok(taken > 0)
+    }
+
+    /// Jumps to the end if it has fallen behind, or cannot read on. `Break` means that the session must end, because an
+    /// input was made anew.
+    pub fn review(&mut self, cursors: &mut Cursors, now: Instant) -> anyhow::Result<ControlFlow<()>> {
+        let halts = self.consumer.halts();
+        let Some(backlog) = &mut self.backlog else { return Ok(ControlFlow::Continue(())) };
+        for (partition, halt) in &halts {
+            match (halt, cursors.find(partition.topic.as_bytes(), partition.index)) {
+                (Halt::Recreated, _) => return Ok(ControlFlow::Break(())),
+                (&Halt::Truncated { end }, Some(cursor)) => cursor.forget_ahead_from(end),
+                _ => {}
+            }
+        }
+        let positions = self.consumer.positions();
+        let unread = positions
+            .iter()
+            .filter_map(|(partition, at)| Some((self.consumer.known_end(partition)? - at).max(0)))
+            .sum();
+        let is_behind = backlog.review(unread, now) == Depth::Long;
+        if is_behind {
+            warn!("records arrive faster than they can be looked at, so {unread} of them cannot overtake");
+            self.metrics.skipped.inc_by(unread as u64);
+            *backlog = Backlog::new(now);
+        }
+        if is_behind || !halts.is_empty() {
+            let kept: HashMap<_, _> = positions.into_iter().filter(|_| !is_behind).collect();
+            let start = |Cursor { partition, .. }: &Cursor| {
+                (partition.clone(), kept.get(partition).map_or(Start::BeforeEnd(0), |&offset| Start::At(offset)))
+            };
+            self.consumer.start(&cursors.iter().map(start).collect::<Vec<_>>())?;
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
