@@ -21,7 +21,6 @@ var (
 	signal     = flag.String("signal", "TERM", "what stops each broker, for restart")
 	restarts   = flag.Int("restarts", 0, "times that the router is killed, for storm")
 	quota      = flag.Float64("quota", 0, "bytes a second that logtriage may produce, for storm")
-	overtake   = flag.Bool("overtake", true, "false sets overtake: off, which the peers do not read")
 	topologies = flag.String("topologies", "", "the folder of the shipped topologies")
 	topology   = flag.String("topology", "default", "default, or smart-buffer (which the peers do not follow, and is not verified)")
 	replicas   = flag.Int("replicas", 1, "replicas, for drain")
@@ -56,7 +55,7 @@ func main() {
 		"idle": idle, "outage": outage, "restart": restart, "storm": storm, "ingest": ingest, "deliver": deliver,
 	}[flag.Arg(0)]
 	if measure == nil || flag.NArg() < 2 {
-		fail("usage: run [flags] drain|latency|storm|kills|cases|idle|outage|restart|ingest|deliver ROUTER...  (a router is streams, franz or a logtriage binary)")
+		fail("usage: run [flags] drain|latency|storm|kills|cases|idle|outage|restart|ingest|deliver ROUTER...  (a router is streams, franz, or a logtriage binary with or without :off for overtake: off)")
 	}
 	*records -= *records % perValue()
 	admin = kadm.NewClient(client())

@@ -28,7 +28,8 @@ func (t trial) start(router string, replica int, flags ...string) process {
 }
 
 func (t trial) command(binary, name string, flags ...string) *exec.Cmd {
-	return exec.Command(binary, append([]string{name, "--brokers", *brokers, "--topology", t.topology()}, flags...)...)
+	binary, off := strings.CutSuffix(binary, ":off")
+	return exec.Command(binary, append([]string{name, "--brokers", *brokers, "--topology", t.topology(!off)}, flags...)...)
 }
 
 func launch(cmd *exec.Cmd) process {
@@ -42,10 +43,14 @@ func launch(cmd *exec.Cmd) process {
 }
 
 // topology writes the chosen topology with this trial's names.
-func (t trial) topology() string {
+func (t trial) topology(overtakes bool) string {
+	topLane := "batch: { count: 1 }"
+	if !overtakes {
+		topLane += "\n    overtake: off"
+	}
 	names := strings.NewReplacer("logs-raw", t.input, "events-raw", t.input, "logtriage-events", t.prefix, "group: logtriage\n", "group: "+t.prefix+"\n",
 		"events-important", t.prefix+"-critical", "events-regular", t.prefix+"-normal", "events-archive", t.prefix+"-low",
-		"logs-", t.prefix+"-", "events-", t.prefix+"-")
+		"logs-", t.prefix+"-", "events-", t.prefix+"-", "batch: { count: 1 }", topLane)
 	path := filepath.Join(cache, t.prefix+".yaml")
 	check(os.WriteFile(path, []byte(names.Replace(string(must(os.ReadFile(filepath.Join(*topologies, *topology+".yaml")))))), 0o644))
 	return path

@@ -270,9 +270,11 @@ impl Fetcher {
 
     /// Unlike the last record's offset, these move past transaction markers and aborted records.
     pub fn positions(&self) -> Vec<(Partition, i64)> {
-        let mut positions = self.state.positions(&self.consumer);
-        positions.retain(|(partition, _)| !self.queue.has_peeked(partition));
-        positions
+        let handed_on = |(partition, position): (Partition, i64)| match self.queue.first_peeked(&partition) {
+            Some(message) => Some((partition, message.fetched().ok()?.offset)),
+            None => Some((partition, position)),
+        };
+        self.state.positions(&self.consumer).into_iter().filter_map(handed_on).collect()
     }
 
     /// The partition's end as of the last fetch. It asks no broker.

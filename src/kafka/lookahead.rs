@@ -47,11 +47,12 @@ impl LookaheadConsumer {
     }
 
     fn connect(&self) -> anyhow::Result<Fetcher> {
-        // It is there to be prompt, whatever the operator has set for the main consumer.
+        // It is there to be prompt, whatever the operator has set for the main consumer. A fetch for each write would
+        // slow the drain, though.
         let fixed = [
             ("group.id", self.group.as_str()),
-            ("fetch.wait.max.ms", "100"),
-            ("fetch.min.bytes", "1"),
+            ("fetch.wait.max.ms", "20"),
+            ("fetch.min.bytes", "16384"),
             ("fetch.queue.backoff.ms", "2"),
         ];
         Fetcher::new(&self.connection, self.prefetch, &[], &fixed)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 const MIN_WEIGHT: usize = 64 << 10;
 /// A record that overtakes waits for the transaction under way, and then for its own.
-const HURRIED_DURATION: Duration = Duration::from_millis(50);
+const HURRIED_DURATION: Duration = Duration::from_millis(60);
 /// Where even an empty transaction is slow, smaller ones would only slow the drain.
 const SHORTEST_TRANSACTIONS: u32 = 3;
 
@@ -64,7 +64,7 @@ mod tests {
     fn batches_fill_the_memory_unless_records_overtake_and_then_the_time() {
         let mut limit = BatchLimit::new(MAX);
         assert_eq!(settle(&mut limit, 3, 50_000, false).1, MAX);
-        assert!((50..=80).contains(&settle(&mut limit, 3, 50_000, true).0));
+        assert!((60..=95).contains(&settle(&mut limit, 3, 50_000, true).0));
     }
 
     #[test]

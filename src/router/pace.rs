@@ -6,6 +6,8 @@ use crate::topology::Batch;
 
 /// Under a backlog a batch that is due goes on filling for this long, since small transactions would slow the drain.
 const BACKLOG_GRACE: Duration = Duration::from_millis(100);
+/// The same, for a batch with a record that overtakes.
+const OVERTAKING_GRACE: Duration = Duration::from_millis(30);
 /// A backlog that gives nothing for this long is not waited for.
 const FETCH_GAP: Duration = Duration::from_millis(10);
 
@@ -25,8 +27,8 @@ pub enum Flow {
 #[derive(Debug, Default)]
 pub struct Pace {
     due: Option<Instant>,
-    /// A record that overtakes a backlog is not kept waiting for it.
-    pub skips_grace: bool,
+    /// When the first record that overtakes was added.
+    overtaken_at: Option<Instant>,
 }
 
 impl Pace {
@@ -40,6 +42,10 @@ impl Pace {
         }
     }
 
+    pub fn record_overtook(&mut self, now: Instant) {
+        self.overtaken_at.get_or_insert(now);
+    }
+
     pub fn due_by(&mut self, time: Instant) {
         self.due = Some(self.due.map_or(time, |due| due.min(time)));
     }
@@ -47,11 +53,12 @@ impl Pace {
     /// When to seal the batch, if nothing changes until then.
     pub fn seal_at(&self, flow: Flow) -> Option<Instant> {
         let due = self.due?;
+        let hurried = self.overtaken_at.map(|time| time + OVERTAKING_GRACE);
+        let latest = hurried.map_or(due + BACKLOG_GRACE, |time| time.clamp(due, due + BACKLOG_GRACE));
         Some(match flow {
-            _ if self.skips_grace => due,
             Flow::CaughtUp => due,
-            Flow::Backlog { last_record } => (last_record + FETCH_GAP).clamp(due, due + BACKLOG_GRACE),
-            Flow::Flowing => due + BACKLOG_GRACE,
+            Flow::Backlog { last_record } => (last_record + FETCH_GAP).clamp(due, latest),
+            Flow::Flowing => latest,
         })
     }
 }
@@ -83,7 +90,7 @@ mod tests {
         assert_eq!(pace.seal_at(Flow::Backlog { last_record: start }), Some(start + FETCH_GAP));
         assert_eq!(pace.seal_at(Flow::Backlog { last_record: start + 500 * MS }), Some(start + BACKLOG_GRACE));
         assert_eq!(pace.seal_at(Flow::Flowing), Some(start + BACKLOG_GRACE));
-        pace.skips_grace = true;
-        assert_eq!(pace.seal_at(Flow::Flowing), Some(start));
+        pace.record_overtook(start + MS);
+        assert_eq!(pace.seal_at(Flow::Flowing), Some(start + MS + OVERTAKING_GRACE));
     }
 }

@@ -173,7 +173,7 @@ impl<C: Commits> Poller<C> {
             (self.settings.max_batch_weight, self.in_flight.as_ref().map_or(0, |batch| batch.weight));
         let room = if self.next_rules.is_some() { 0 } else { share.min((2 * share).saturating_sub(in_flight)) };
         let allowance =
-            Allowance { weight: if self.scout.is_at_work() { room / 3 } else { 0 }, unwritable: &self.unwritable };
+            Allowance { weight: if self.scout.is_at_work() { room / 5 } else { 0 }, unwritable: &self.unwritable };
         let full_weight = self.batch_limit.weight().min(room - allowance.weight);
 
         let Session { cursors, filling, .. } = &mut self.session;

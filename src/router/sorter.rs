@@ -112,7 +112,7 @@ impl Sorter {
         self.sort(topic, fetched, now, batch);
         batch.ahead_weight += batch.weight() - weight;
         batch.tally.count_overtaken(self.top_lane, held);
-        batch.pace.skips_grace = true;
+        batch.pace.record_overtook(now.steady);
     }
 
     /// Sorts every log record of the value.

@@ -77,8 +77,10 @@ fn a_reload_that_changes_what_is_critical_repeats_and_skips_nothing() {
     let trial = Trial::new();
     let mut router = behind(&trial, PARTITIONS);
     overtake(&trial, BACKLOG..BACKLOG + 100, PARTITIONS);
-    let errors_only = trial.topology().replace("[{ score: { gte: 100 } }, { severity: [critical, fatal] }]", "{ severity: error }");
-    let rules = errors_only.split("\nexamples:").next().unwrap().replace(TOP_LANE, &format!("{TOP_LANE}\n    overtake: all"));
+    let errors_only =
+        trial.topology().replace("[{ score: { gte: 100 } }, { severity: [critical, fatal] }]", "{ severity: error }");
+    let rules =
+        errors_only.split("\nexamples:").next().unwrap().replace(TOP_LANE, &format!("{TOP_LANE}\n    overtake: all"));
     std::fs::write(trial.topology_path(), rules).unwrap();
     router.await_log("are in force");
     trial.send_ids(BACKLOG + 100..BACKLOG + 105);

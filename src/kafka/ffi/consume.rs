@@ -131,8 +131,8 @@ impl<C: ConsumerContext> RecordQueue<C> {
         self.peeked.drain(..count);
     }
 
-    pub fn has_peeked(&self, partition: &Partition) -> bool {
-        self.peeked.iter().any(|message| partition.is(message.topic(), message.partition()))
+    pub fn first_peeked(&self, partition: &Partition) -> Option<&Message> {
+        self.peeked.iter().find(|message| partition.is(message.topic(), message.partition()))
     }
 
     /// Drops the partition's peeked messages, which a seek does not reach.
