@@ -34,7 +34,7 @@ tests:
         alertname: LogtriageInputLagging
         exp_alerts:
           - exp_labels: { job: lt, severity: critical }
-            exp_annotations: { summary: "A fatal record would wait over two minutes behind the raw backlog." }
+            exp_annotations: { summary: "Records that cannot overtake wait over two minutes in the raw backlog." }
   - name: only the top lane's latency counts
     interval: 1m
     input_series:
@@ -181,3 +181,25 @@ tests:
         exp_alerts:
           - exp_labels: { job: lt, severity: warning }
             exp_annotations: { summary: "A posted record was too large to be kept whole anywhere." }
+  - name: a list fills
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_overtake_list_full_total{job="lt", instance="a"}', values: 0x5 40x9 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriageOvertakeListFull, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: LogtriageOvertakeListFull
+        exp_alerts:
+          - exp_labels: { job: lt, severity: warning }
+            exp_annotations: { summary: "Top-lane records wait in the backlog, since too many are ahead of it already." }
+  - name: arrivals outrun the scout
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_overtake_skipped_offsets_total{job="lt", instance="a"}', values: 0x5 40x9 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: LogtriageOvertakeOutrun, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: LogtriageOvertakeOutrun
+        exp_alerts:
+          - exp_labels: { job: lt, severity: warning }
+            exp_annotations: { summary: "Records arrive too fast for every critical one to overtake." }

@@ -28,7 +28,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: A fatal record would wait over two minutes behind the raw backlog.
+          summary: Records that cannot overtake wait over two minutes in the raw backlog.
       - alert: LogtriageTopLaneSlow
         expr: |
           histogram_quantile(0.99, sum by (job, le) (
@@ -39,6 +39,16 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Records take over five seconds to reach the top lane.
+      - alert: LogtriageOvertakeListFull
+        expr: sum by (job) (increase(logtriage_overtake_list_full_total[5m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Top-lane records wait in the backlog, since too many are ahead of it already.
+      - alert: LogtriageOvertakeOutrun
+        expr: sum by (job) (increase(logtriage_overtake_skipped_offsets_total[5m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Records arrive too fast for every critical one to overtake.
       - alert: LogtriageTransactionsFailing
         expr: sum by (job, instance) (increase(logtriage_transactions_total{outcome!="committed"}[10m])) > 10
         labels: { severity: warning }

@@ -1,6 +1,7 @@
 //! Fresh critical records behind a backlog, or behind a lane that cannot be written.
 
 use std::ops::Range;
+use std::thread;
 
 use rdkafka::Offset;
 
@@ -136,38 +137,49 @@ fn records_overtake_in_each_of_600_partitions() {
     assert_all_follows_once(&trial, router);
 }
 
+/// Breaks a lane while records flow, so that a transaction is likely to meet the fault before the router has seen it.
+fn assert_fatal_records_pass(trial: &Trial, router: &Process, reason: &str, break_lane: impl FnOnce() + Send) {
+    let mut next = 0;
+    let mut send = || {
+        trial.send_keyless(next..next + 5, PARTITIONS);
+        next += 5;
+        next
+    };
+    thread::scope(|scope| {
+        let breaking = scope.spawn(break_lane);
+        while !breaking.is_finished() {
+            send();
+        }
+    });
+    for _ in 0..3 {
+        let began = std::time::Instant::now();
+        let last = send();
+        await_critical(trial, last - 5..last);
+        eprintln!("TIMING {reason} {:?}", began.elapsed());
+    }
+    router.await_unready(reason);
+}
+
 #[test]
 fn fatal_records_pass_a_deleted_lane_and_deleted_dead_letters() {
     let trial = Trial::new();
     let router = trial.router(&[]).ready();
-    ["low", "dead-letter"].iter().for_each(|suffix| trial.delete(suffix));
-    for ids in [0..100, 100..200] {
-        trial.send_keyless(ids.clone(), PARTITIONS);
-        let began = std::time::Instant::now();
-        await_critical(&trial, ids);
-        eprintln!("TIMING deleted {:?}", began.elapsed());
-    }
-    router.await_unready("does not exist");
-
+    trial.delete("dead-letter");
+    trial.delete("low");
+    assert_fatal_records_pass(&trial, &router, "does not exist", || ());
     ["low", "dead-letter"].iter().for_each(|suffix| trial.create(&trial.topic(suffix)));
-    assert_eq!(trial.assert_exactly_once(), 200);
+    trial.assert_exactly_once();
 }
 
-/// The first records meet the lane before that is noticed, so Kafka can neither commit nor abort their transaction.
+/// Kafka can neither commit nor abort a transaction that has met such a lane.
 #[test]
 fn fatal_records_pass_a_lane_that_is_short_of_replicas() {
     let trial = Trial::on(Cluster::start(3, &Extras::default())).with_topics();
     trial.cluster.stop(2, "TERM");
     let router = trial.router(&[]).ready();
-    trial.configure("low", "min.insync.replicas", "3");
-    for ids in [0..100, 100..200] {
-        trial.send_keyless(ids.clone(), PARTITIONS);
-        let began = std::time::Instant::now();
-        await_critical(&trial, ids);
-        eprintln!("TIMING short {:?}", began.elapsed());
-    }
-    router.await_unready("has too few replicas in sync");
-
+    assert_fatal_records_pass(&trial, &router, "has too few replicas in sync", || {
+        trial.configure("low", "min.insync.replicas", "3");
+    });
     trial.cluster.launch(2);
-    assert_eq!(trial.assert_exactly_once(), 200);
+    trial.assert_exactly_once();
 }
