@@ -57,6 +57,12 @@ pub struct Member {
     resets: u64,
     /// librdkafka waits until this has been answered.
     rebalance: Option<Rebalance>,
+    /// Under the eager protocol: the generation that gave the owned partitions, and the one that began `rebalance`.
+    ///
+    /// If the topics change or the session ends while a rebalance is unanswered, librdkafka joins again with no revoke.
+    /// Its current metadata would then vouch for partitions that others have been given.
+    granted_under: Option<Arc<ConsumerGroupMetadata>>,
+    offered_under: Option<Arc<ConsumerGroupMetadata>>,
     /// Whether the group follows KIP-848.
     broker_assigns: bool,
     assigned: bool,
@@ -86,6 +92,8 @@ impl Member {
             pauses: Pauses::default(),
             resets: 0,
             rebalance: None,
+            granted_under: None,
+            offered_under: None,
             broker_assigns,
             assigned: false,
             waiting_for: None,
@@ -339,6 +347,9 @@ impl GroupConsumer for Member {
         self.serve_events()?;
         if self.rebalance.is_none() {
             self.rebalance = self.fetcher.consumer.context().inbox().rebalances.pop_front();
+            if self.rebalance.is_some() {
+                self.offered_under = self.consumer().group_metadata().map(Arc::new);
+            }
         }
         let mut halted = self.pauses.any_due(now);
         for (partition, halt) in self.fetcher.halts() {
@@ -368,8 +379,17 @@ impl GroupConsumer for Member {
         let has_partitions = is_assign || !(self.owned.is_empty() || self.assignment_lost());
         let reset = if has_partitions { self.reset_replaced_partitions()? } else { Ok(()) };
         let added = match self.rebalance.take() {
-            Some(Rebalance::Revoke(partitions)) => self.release(&partitions).map(|()| None)?,
+            Some(Rebalance::Revoke(partitions)) if self.is_cooperative() => self.release(&partitions).map(|()| None)?,
+            Some(Rebalance::Revoke(_)) => {
+                self.release(&self.owned.keys().cloned().collect::<Vec<_>>()).map(|()| None)?
+            }
             Some(Rebalance::Assign(partitions)) => {
+                // An eager assignment replaces the last, even one that was not revoked.
+                if !self.is_cooperative() {
+                    std::mem::take(&mut self.owned).keys().for_each(|partition| self.fetcher.forget(partition));
+                    self.pauses = Pauses::default();
+                    self.granted_under = self.offered_under.clone();
+                }
                 self.assigned = true;
                 self.owned.extend(partitions.iter().map(|partition| (partition.clone(), None)));
                 Some(partitions)
@@ -396,8 +416,9 @@ impl GroupConsumer for Member {
     }
 
     fn group_metadata(&self) -> Option<Self::GroupMetadata> {
+        let metadata = self.granted_under.clone().or_else(|| self.consumer().group_metadata().map(Arc::new));
         // In this order: metadata that is taken after a loss is blank.
-        self.consumer().group_metadata().filter(|_| !self.assignment_lost()).map(Arc::new)
+        metadata.filter(|_| !self.assignment_lost())
     }
 
     fn positions(&self) -> Vec<(Partition, i64)> {
@@ -456,6 +477,41 @@ mod tests {
 
     use super::*;
 
+    fn subscription() -> Subscription {
+        Subscription {
+            group: "g".to_owned(),
+            instance: None,
+            topics: vec!["raw".to_owned()],
+            prefetch: Prefetch::of(1 << 20),
+            starts: HashMap::new(),
+            metadata_version: 1,
+        }
+    }
+
+    fn await_interruption(member: &mut Member) {
+        while member.poll(Instant::now()).unwrap().is_none() {
+            sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// The event is put where librdkafka's would be: a real one takes a new partition in the middle of a rebalance.
+    #[test]
+    fn an_eager_assignment_that_comes_without_a_revoke_replaces_the_last() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("raw", 3, 1).unwrap();
+        let mut member = Member::join(&Connection::new(&cluster.bootstrap_servers()), subscription()).unwrap();
+        await_interruption(&mut member);
+        assert_eq!(member.resume(Instant::now()).unwrap().unwrap().len(), 3);
+        let first_grant = member.group_metadata().unwrap();
+
+        let kept = Partition { topic: "raw".to_owned(), index: 1 };
+        member.consumer().context().inbox().rebalances.push_back(Rebalance::Assign(vec![kept.clone()]));
+        await_interruption(&mut member);
+        assert!(Arc::ptr_eq(&member.group_metadata().unwrap(), &first_grant));
+        let resumes = member.resume(Instant::now()).unwrap().unwrap();
+        assert_eq!(Vec::from_iter(resumes.into_iter().map(|resume| resume.partition)), [kept]);
+    }
+
     /// On a real cluster this takes a slow leader during a rebalance, which librdkafka's mock can be made to be.
     #[test]
     fn a_partition_that_had_to_wait_for_its_offset_skips_no_record() {
@@ -467,18 +523,8 @@ mod tests {
         let outsider: BaseConsumer<Context> = connection.client(&[], &[("group.id", "g")]).unwrap();
         let partition = Partition { topic: "raw".to_owned(), index: 0 };
         outsider.commit(&commit_list(&[(partition.clone(), Committed::default())]), CommitMode::Sync).unwrap();
-        let subscription = Subscription {
-            group: "g".to_owned(),
-            instance: None,
-            topics: vec!["raw".to_owned()],
-            prefetch: Prefetch::of(1 << 20),
-            starts: HashMap::new(),
-            metadata_version: 1,
-        };
-        let mut member = Member::join(&connection, subscription).unwrap();
-        while member.poll(Instant::now()).unwrap().is_none() {
-            sleep(Duration::from_millis(10));
-        }
+        let mut member = Member::join(&connection, subscription()).unwrap();
+        await_interruption(&mut member);
         member.consumer().fetch_watermarks("raw", 0, Duration::from_secs(60)).unwrap();
 
         // Whatever the leader is asked while the partition waits is answered only after it has been started.
