@@ -203,3 +203,14 @@ tests:
         exp_alerts:
           - exp_labels: { job: lt, severity: warning }
             exp_annotations: { summary: "Records arrive too fast for every critical one to overtake." }
+  - name: a record stays held
+    interval: 1m
+    input_series:
+      - { series: 'logtriage_deliver_held_records{job="lt", instance="a", lane="top"}', values: 1 0x4 1x9 }
+    alert_rule_test:
+      - { eval_time: 8m, alertname: LogtriageRecordsHeld, exp_alerts: [] }
+      - eval_time: 13m
+        alertname: LogtriageRecordsHeld
+        exp_alerts:
+          - exp_labels: { job: lt, lane: top, severity: warning }
+            exp_annotations: { summary: "The destination keeps refusing some records." }

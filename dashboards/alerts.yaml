@@ -99,6 +99,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: One lane has had records waiting for ten minutes, and none delivered.
+      - alert: LogtriageRecordsHeld
+        expr: sum by (job, lane) (logtriage_deliver_held_records) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The destination keeps refusing some records.
       - alert: LogtriageDeliveryGone
         expr: |
           group by (job, group) (max_over_time(logtriage_deliver_info[1d]))

@@ -27,6 +27,7 @@ mod metrics;
 mod record;
 mod router;
 mod rules;
+mod secrets;
 mod service;
 mod terminal;
 mod topology;

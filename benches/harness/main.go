@@ -21,6 +21,7 @@ var (
 	signal     = flag.String("signal", "TERM", "what stops each broker, for restart")
 	restarts   = flag.Int("restarts", 0, "times that the router is killed, for storm")
 	quota      = flag.Float64("quota", 0, "bytes a second that logtriage may produce, for storm")
+	format     = flag.String("format", "jsonl", "jsonl, otlp, bulk or the path of a template, for post")
 	topologies = flag.String("topologies", "", "the folder of the shipped topologies")
 	topology   = flag.String("topology", "default", "default, or smart-buffer (which the peers do not follow, and is not verified)")
 	replicas   = flag.Int("replicas", 1, "replicas, for drain")
@@ -52,10 +53,10 @@ func main() {
 	}
 	measure := map[string]func(string, workload) figures{
 		"drain": drain, "latency": latency, "kills": kills, "cases": cases,
-		"idle": idle, "outage": outage, "restart": restart, "storm": storm, "ingest": ingest, "deliver": deliver,
+		"idle": idle, "outage": outage, "restart": restart, "storm": storm, "ingest": ingest, "deliver": deliver, "post": post,
 	}[flag.Arg(0)]
 	if measure == nil || flag.NArg() < 2 {
-		fail("usage: run [flags] drain|latency|storm|kills|cases|idle|outage|restart|ingest|deliver ROUTER...  (a router is streams, franz, or a logtriage binary with or without :off for overtake: off)")
+		fail("usage: run [flags] drain|latency|storm|kills|cases|idle|outage|restart|ingest|deliver|post ROUTER...  (a router is streams, franz, or a logtriage binary with or without :off for overtake: off)")
 	}
 	*records -= *records % perValue()
 	admin = kadm.NewClient(client())

@@ -2,32 +2,30 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use tracing::info;
 
+use super::deliver_to::EndpointOptions;
+use super::instance;
 use super::options::{KafkaOptions, LogOptions, TopologyOption, address};
 use super::startup::Startup;
-use crate::deliver::{Delivery, Destination, Webhook};
+use crate::deliver::{Delivery, Destination};
 use crate::kafka::{Publisher, Right};
 use crate::metrics::{DeliverMetrics, Registry};
 use crate::service::Service;
-use crate::topology::{Lane, Topology};
+use crate::topology::{Lane, Start, Topology};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum StartName {
+    Earliest,
+    Latest,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     topology: TopologyOption,
-    /// POST JSON Lines to this URL [default: write them to stdout]
-    #[arg(long, env = "LOGTRIAGE_TO", hide_env_values = true, value_name = "URL")]
-    to: Option<String>,
-    /// A header for each POST, beside those in LOGTRIAGE_HEADERS, which takes one a line
-    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
-    headers: Vec<String>,
-    /// How long a POST may take
-    #[arg(long, env = "LOGTRIAGE_TIMEOUT", value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
     /// Deliver at most this many records a second
     #[arg(long, env = "LOGTRIAGE_RATE", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
     rate: Option<u32>,
@@ -37,9 +35,17 @@ pub struct Args {
     /// Each lane is read in the group GROUP.LANE [default: the topology's group, then -deliver]
     #[arg(long, env = "LOGTRIAGE_GROUP")]
     group: Option<String>,
+    /// Where a lane starts while the group has no offsets for it
+    #[arg(long, env = "LOGTRIAGE_START", default_value = "earliest", ignore_case = true)]
+    start: StartName,
+    /// A name that no other replica has, and that survives a restart [default: from the host's name]
+    #[arg(long, env = "LOGTRIAGE_INSTANCE", value_name = "NAME", value_parser = instance::parse)]
+    instance: Option<String>,
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, env = "LOGTRIAGE_METRICS_ADDR", value_name = "ADDRESS", value_parser = address)]
     metrics_addr: Option<SocketAddr>,
+    #[command(flatten)]
+    endpoint: EndpointOptions,
     #[command(flatten)]
     kafka: KafkaOptions,
     #[command(flatten)]
@@ -52,48 +58,51 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     args.logging.start();
     let topology = args.topology.load()?;
     let lanes = chosen_lanes(&topology, &args.lanes)?;
+    let format = args.endpoint.format(&topology)?;
     let connection = args.kafka.connection()?;
     let group = args.group.clone().unwrap_or_else(|| format!("{}-deliver", topology.input.group));
     let (service, registry) = (Service::start()?, Registry::new(&topology));
     let metrics = DeliverMetrics::new(&registry, &group);
-    if let Some(address) = args.metrics_addr {
-        info!("metrics are on http://{}/metrics", service.serve_metrics(address, registry)?);
-    }
+    let metrics_addr = args.metrics_addr.map(|address| service.serve_metrics(address, registry)).transpose()?;
+    metrics_addr.inspect(|address| info!("metrics are on http://{address}/metrics"));
+    let instance = args.instance.clone().or(metrics_addr.map(|address| instance::on_this_host(address.port())));
+    let (slot, _lock) = instance.is_none().then(|| instance::in_free_slot(&group)).flatten().unzip();
 
-    let topics: Vec<_> = lanes.iter().map(|&(_, topic)| topic).collect();
+    let (lanes, topics): (Vec<_>, Vec<_>) = lanes.into_iter().unzip();
     let prepared = args.startup.prepare(&connection, &group, &service.status, |cluster| cluster.topics(&topics))?;
-    let Some((cluster, _)) = prepared else { return Ok(()) };
-    let names = lanes.iter().map(|(lane, _)| lane.name.as_str()).collect::<Vec<_>>().join(", ");
-    let destination = if let Some(url) = &args.to {
-        let dead_letters = || {
-            let topic = &topology.dead_letter;
-            ensure!(
-                !cluster.lacks_right(topic, Right::Write),
-                "this principal needs Write on the topic `{topic}`; grant it"
-            );
-            Publisher::new(&connection, &cluster.topics(&[topic])?[0])
-        };
-        // Not left to clap, where --header would replace the variable, and the secrets in it.
-        let headers = [&[std::env::var("LOGTRIAGE_HEADERS").unwrap_or_default()], &args.headers[..]].concat();
-        let webhook = Webhook::new(url, &headers, args.timeout, dead_letters)?;
-        info!("delivering {names} to {}, in the groups `{group}.*`", webhook.host());
-        Destination::webhook(webhook, service.runtime.handle().clone())
-    } else {
-        info!("delivering {names} to stdout, in the groups `{group}.*`");
-        Destination::stdout()
+    let Some((cluster, topics)) = prepared else { return Ok(()) };
+    // Progress counts records, so it would mark the wrong ones once some are compacted away.
+    if let Some(topic) = topics.iter().find(|topic| topic.config.as_ref().is_ok_and(|config| config.compacted)) {
+        bail!("`{}` is compacted, which would lose undelivered records; set cleanup.policy=delete", topic.name);
+    }
+    let dead_letters = || {
+        let topic = &topology.dead_letter;
+        ensure!(
+            !cluster.lacks_right(topic, Right::Write),
+            "this principal needs Write on the topic `{topic}`; grant it"
+        );
+        Publisher::new(&connection, &cluster.topics(&[topic])?[0])
     };
-    drop(cluster);
-    let status = Arc::clone(&service.status);
-    Delivery {
+    let (target, destination) = match args.endpoint.open(format, dead_letters)? {
+        Some((endpoint, limits)) => {
+            (endpoint.origin(), Destination::endpoint(endpoint, limits, service.runtime.handle().clone()))
+        }
+        None => ("stdout".to_owned(), Destination::stdout()?),
+    };
+    let names = lanes.iter().map(|lane| lane.name.as_str()).collect::<Vec<_>>().join(", ");
+    info!("delivering {names} to {target}, in the groups `{group}.*`");
+    let delivery = Delivery {
         connection: &connection,
         topology: &topology,
-        lanes,
+        lanes: lanes.into_iter().zip(topics).collect(),
         group,
+        instance: instance.or(slot),
+        start: if let StartName::Latest = args.start { Start::Latest } else { Start::Earliest },
         records_per_second: args.rate,
         metrics,
-        status,
-    }
-    .run(&destination)
+        status: Arc::clone(&service.status),
+    };
+    delivery.run(cluster, &destination)
 }
 
 /// In the topology's order, whatever the order of `names`.

@@ -7,6 +7,7 @@ use anyhow::ensure;
 use clap::builder::BoolishValueParser;
 use tracing::info;
 
+use super::instance;
 use super::options::{KafkaOptions, LogOptions, TopologyOption, address, size};
 use super::startup::Startup;
 use crate::ingest::{self, Ingest};
@@ -15,7 +16,7 @@ use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
 use crate::router::{Creation, Preflight, Router, RulesFile};
 use crate::rules::CurrentRules;
 use crate::service::{Service, listen};
-use crate::topology::{Topology, is_name_character};
+use crate::topology::Topology;
 
 pub const DEFAULT_MEMORY: &str = "128MiB";
 pub const DEFAULT_MAX_BODY: &str = "16MiB";
@@ -28,7 +29,7 @@ pub struct Args {
     #[arg(long, env = "LOGTRIAGE_METRICS_ADDR", value_name = "ADDRESS", default_value = "127.0.0.1:9464", value_parser = address)]
     metrics_addr: SocketAddr,
     /// A name that no other replica has, and that survives a restart [default: host name and metrics port]
-    #[arg(long, env = "LOGTRIAGE_INSTANCE", value_name = "NAME", value_parser = instance)]
+    #[arg(long, env = "LOGTRIAGE_INSTANCE", value_name = "NAME", value_parser = instance::parse)]
     instance: Option<String>,
     /// The memory for records that are being routed; the rest of the process, and ingest, come on top
     #[arg(long, env = "LOGTRIAGE_MEMORY", value_name = "SIZE", default_value = DEFAULT_MEMORY, value_parser = size::<{ 16 << 10 }, 4096>)]
@@ -89,15 +90,6 @@ impl IngestOptions {
     }
 }
 
-/// Kafka holds instance ids to the rules of topic names.
-fn instance(name: &str) -> Result<String, &'static str> {
-    if (1..=200).contains(&name.len()) && name.chars().all(is_name_character) {
-        Ok(name.to_owned())
-    } else {
-        Err("use 1 to 200 letters, digits, dots, dashes or underscores")
-    }
-}
-
 pub fn run(args: &Args) -> anyhow::Result<()> {
     args.logging.start();
     let topology = args.topology.load_tested()?;
@@ -108,8 +100,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut file = (args.topology.path.clone()).map(|path| RulesFile::new(path, rules.clone(), metrics.clone()));
     service.on_tick_or_hangup(move |forced| file.iter_mut().for_each(|file| file.look(forced)))?;
     let metrics_addr = service.serve_metrics(args.metrics_addr, registry.clone())?;
-    let host = gethostname::gethostname().to_string_lossy().replace(|character| !is_name_character(character), "-");
-    let instance = args.instance.clone().unwrap_or_else(|| format!("{host}-{}", metrics_addr.port()));
+    let instance = args.instance.clone().unwrap_or_else(|| instance::on_this_host(metrics_addr.port()));
 
     let creation =
         args.create_topics.then_some(Creation { partitions: args.partitions, replication: args.replication });

@@ -1,115 +1,117 @@
 //! Where records go. Sending never blocks the caller, so its consumers stay in their groups however slow that is.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::Webhook;
-use super::round::MAX_RECORDS;
+use anyhow::ensure;
+
+use super::endpoint::{Endpoint, LaneName};
+use super::lane::{Batching, Flight};
+use super::parcel::Outcome;
 use crate::topology::Batch;
 
 /// About what a pipe holds, so that little stands between an urgent record and a slow reader.
-const STDOUT_BYTES: usize = 64 << 10;
-const REQUEST_BYTES: usize = 4 << 20;
+const STDOUT_LIMITS: Limits = Limits { concurrency: 1, max_records: 1_000, max_bytes: 64 << 10 };
 
-/// Records of one lane, as JSON Lines.
-pub struct Parcel {
-    pub lane: String,
-    pub body: Vec<u8>,
-    /// The record's place in its lane, if it is the only one.
-    pub alone: Option<String>,
-}
-
-#[derive(Debug)]
-pub enum Outcome {
-    Delivered,
-    /// The one record was refused for its content, and is now a dead letter.
-    DeadLettered,
-    /// Some record was refused for its content. Send fewer at a time.
-    Split,
-    Retry {
-        after: Duration,
-    },
-    Closed(io::Error),
-}
-
-/// A delivery goes once it has `count` records or has waited `period`, and holds no more than `count` or `bytes`.
+/// Of the requests under way, and of each.
 #[derive(Clone, Copy)]
-pub struct Batching {
-    pub count: usize,
-    pub bytes: usize,
-    pub period: Duration,
+pub struct Limits {
+    pub concurrency: usize,
+    pub max_records: usize,
+    pub max_bytes: usize,
+}
+
+/// A flight that has come back. An error means that stdout takes no more.
+pub struct Landing {
+    pub lane: usize,
+    pub flight: Flight,
+    pub outcome: io::Result<Outcome>,
 }
 
 enum Sink {
-    Stdout(Sender<(usize, Parcel)>),
-    Webhook(Arc<Webhook>, tokio::runtime::Handle, Reporter),
+    Stdout(Sender<(usize, Flight)>),
+    Endpoint(Arc<Endpoint>, tokio::runtime::Handle, Reporter),
 }
 
 #[derive(Clone)]
-struct Reporter(Sender<(usize, Outcome)>, Thread);
+struct Reporter(Sender<Landing>, Thread);
 
 impl Reporter {
-    fn report(&self, lane: usize, outcome: Outcome) {
+    fn report(&self, landing: Landing) {
         // The receiver has gone only if the process is ending.
-        let _ = self.0.send((lane, outcome));
+        let _ = self.0.send(landing);
         self.1.unpark();
     }
 }
 
-/// The thread that makes one is unparked for each outcome.
+/// The thread that makes one is unparked for each landing.
 pub struct Destination {
     sink: Sink,
-    outcomes: Receiver<(usize, Outcome)>,
+    limits: Limits,
+    landings: Receiver<Landing>,
 }
 
 impl Destination {
-    pub fn stdout() -> Self {
-        let (parcels, queue) = mpsc::channel::<(usize, Parcel)>();
-        Self::new(|reporter| {
+    pub fn stdout() -> anyhow::Result<Self> {
+        // Rust's own handle takes a descriptor that cannot be written for a success.
+        let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        // Rust replaces a closed stdout with /dev/null, which it opens for reading too. A shell does not.
+        let is_device = stdout.metadata()?.file_type().is_char_device() && !stdout.is_terminal();
+        ensure!(
+            !(is_device && stdout.read(&mut [0]).is_ok_and(|bytes| bytes == 0)),
+            "stdout is closed, so every record would be lost; redirect it, or pass --to"
+        );
+        let (flights, queue) = mpsc::channel::<(usize, Flight)>();
+        Ok(Self::new(STDOUT_LIMITS, |reporter| {
             thread::spawn(move || {
-                for (lane, parcel) in queue {
-                    let written = io::stdout().write_all(&parcel.body);
-                    reporter.report(lane, written.map_or_else(Outcome::Closed, |()| Outcome::Delivered));
+                for (lane, flight) in queue {
+                    let outcome = stdout.write_all(flight.attempt.parcel.json_lines()).map(|()| Outcome::Whole(Ok(())));
+                    reporter.report(Landing { lane, flight, outcome });
                 }
             });
-            Sink::Stdout(parcels)
-        })
+            Sink::Stdout(flights)
+        }))
     }
 
-    pub fn webhook(webhook: Webhook, runtime: tokio::runtime::Handle) -> Self {
-        Self::new(|reporter| Sink::Webhook(Arc::new(webhook), runtime, reporter))
+    pub fn endpoint(endpoint: Endpoint, limits: Limits, runtime: tokio::runtime::Handle) -> Self {
+        Self::new(limits, |reporter| Sink::Endpoint(Arc::new(endpoint), runtime, reporter))
     }
 
-    fn new(sink: impl FnOnce(Reporter) -> Sink) -> Self {
-        let (reports, outcomes) = mpsc::channel();
-        Self { sink: sink(Reporter(reports, thread::current())), outcomes }
+    fn new(limits: Limits, sink: impl FnOnce(Reporter) -> Sink) -> Self {
+        let (reports, landings) = mpsc::channel();
+        Self { sink: sink(Reporter(reports, thread::current())), limits, landings }
+    }
+
+    pub(super) fn concurrency(&self) -> usize {
+        self.limits.concurrency
     }
 
     pub(super) fn batching(&self, batch: Batch) -> Batching {
-        match self.sink {
-            Sink::Stdout(_) => Batching { count: MAX_RECORDS, bytes: STDOUT_BYTES, period: Duration::ZERO },
-            Sink::Webhook(..) => Batching {
-                count: batch.count.unwrap_or(MAX_RECORDS).min(MAX_RECORDS),
-                bytes: REQUEST_BYTES,
-                period: batch.period,
-            },
-        }
+        let Limits { max_records, max_bytes, .. } = self.limits;
+        let period = if let Sink::Stdout(_) = self.sink { Duration::ZERO } else { batch.period };
+        Batching { count: batch.count.unwrap_or(max_records), period, max_records, max_bytes }
     }
 
-    pub(super) fn send(&self, lane: usize, parcel: Parcel) {
+    pub(super) fn send(&self, lane: usize, name: &Arc<LaneName>, flight: Flight) {
         match &self.sink {
-            Sink::Stdout(parcels) => drop(parcels.send((lane, parcel))),
-            Sink::Webhook(webhook, runtime, reporter) => {
-                let (webhook, reporter) = (Arc::clone(webhook), reporter.clone());
-                runtime.spawn(async move { reporter.report(lane, webhook.post(parcel).await) });
+            Sink::Stdout(flights) => drop(flights.send((lane, flight))),
+            Sink::Endpoint(endpoint, runtime, reporter) => {
+                let (endpoint, name, reporter) = (Arc::clone(endpoint), Arc::clone(name), reporter.clone());
+                runtime.spawn(async move {
+                    let outcome = Ok(endpoint.send(&name, &flight.attempt).await);
+                    reporter.report(Landing { lane, flight, outcome });
+                });
             }
         }
     }
 
-    pub(super) fn outcomes(&self) -> impl Iterator<Item = (usize, Outcome)> {
-        self.outcomes.try_iter()
+    pub(super) fn landings(&self) -> impl Iterator<Item = Landing> {
+        self.landings.try_iter()
     }
 }

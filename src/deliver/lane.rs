@@ -1,261 +1,260 @@
-//! One lane's consumer, which fills its round and saves its progress.
+//! One lane's records, from when they are read until they are delivered. Pure: Kafka and the clock are outside it.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::destination::{Batching, Outcome, Parcel};
-use super::flight::Flight;
-use super::progress::{Novelty, Progress};
+use super::parcel::{Entry, Fault, Outcome, Refusal};
+use super::progress::Progress;
+use super::retries::{Attempt, Fate, Retries, Source};
 use super::round::Round;
 use super::schedule::{LaneState, LaneView, Pick};
-use crate::kafka::{Committed, GroupConsumer, Health, Interruption, Member, Partition, Resume};
+use crate::kafka::{Fetched, Interruption, Resume};
 use crate::metrics::LaneMetrics;
 
-/// How long a lane that has not yet joined its group, or fetched what its partitions hold, keeps lower lanes waiting.
+/// How long a lane that is joining its group keeps lower lanes waiting, and a request keeps the group waiting.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(15);
+/// The same, for a lane that has not fetched what its partitions hold.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(1);
-const RECORDS_PER_TAKE: usize = 128;
+/// Asking for offsets blocks every lane, so a failure is not repeated at once.
+const RESUME_BACKOFF: Duration = Duration::from_secs(5);
+const MAX_BYTES_IN_HAND: usize = 16 << 20;
 
-struct OwnedPartition {
-    progress: Progress,
-    saved: Option<Committed>,
+/// A request leaves once `count` records wait or one has waited `period`, and takes what waits, up to the limits.
+#[derive(Clone, Copy)]
+pub struct Batching {
+    pub count: usize,
+    pub period: Duration,
+    pub max_records: usize,
+    pub max_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// The first round stays open, so that it orders records from every partition.
+    Settling {
+        until: Instant,
+    },
+    Delivering,
+    /// A rebalance waits for the requests under way.
+    Draining {
+        since: Instant,
+    },
+    /// The progress is saved and the records are dropped. The group's offsets are still to come.
+    Resuming {
+        since: Instant,
+        ask_at: Instant,
+    },
+}
+
+/// An attempt, with what its lane needs to know when it comes back.
+pub struct Flight {
+    pub attempt: Attempt,
+    session: u64,
+    is_overdue: bool,
 }
 
 pub struct Lane {
     pub round: Round,
-    name: String,
-    topic: String,
-    member: Member,
+    pub partitions: BTreeMap<i32, Progress>,
+    phase: Phase,
     batching: Batching,
     metrics: LaneMetrics,
-    partitions: BTreeMap<i32, OwnedPartition>,
-    /// A rebalance that waits for the delivery under way.
-    event: Option<Interruption>,
-    event_came_at: Instant,
-    /// Asking for offsets blocks every lane, so a failure is not repeated at once.
-    may_ask_at: Instant,
-    /// Until then the round stays open, so that it orders records from every partition.
-    settling_until: Option<Instant>,
+    retries: Retries,
     /// When the round's first record will have waited the lane's period.
     gathered_at: Option<Instant>,
-    flight: Flight,
+    /// Counts assignments, so that an answer that outlives one settles nothing.
+    session: u64,
+    flights: usize,
+    /// Of the records that have been read and not delivered.
+    records_in_hand: usize,
+    bytes_in_hand: usize,
 }
 
 impl Lane {
-    pub fn new(name: &str, topic: &str, member: Member, batching: Batching, metrics: LaneMetrics) -> Self {
+    pub fn new(batching: Batching, metrics: LaneMetrics, now: Instant) -> Self {
         Self {
-            round: Round::default(),
-            name: name.to_owned(),
-            topic: topic.to_owned(),
+            round: Round::new(batching.max_records),
             partitions: BTreeMap::new(),
-            event: None,
-            event_came_at: Instant::now(),
-            may_ask_at: Instant::now(),
-            settling_until: Some(Instant::now() + JOIN_TIMEOUT),
+            phase: Phase::Settling { until: now + JOIN_TIMEOUT },
+            retries: Retries::default(),
             gathered_at: None,
-            flight: Flight::new(batching.count),
-            member,
+            session: 0,
+            flights: 0,
+            records_in_hand: 0,
+            bytes_in_hand: 0,
             batching,
             metrics,
         }
     }
 
-    /// Serves the group, and fills the round.
-    pub fn serve(&mut self, now: Instant, now_ms: i64) -> anyhow::Result<()> {
-        let interruption = self.member.poll(now)?;
-        // If retention has overtaken a partition, the round holds the last copy of its records.
-        let is_due = |cause: &Interruption| *cause != Interruption::Halted || self.round.waiting().is_empty();
-        if let Some(cause) = interruption.filter(is_due).filter(|_| self.event.is_none()) {
-            (self.event, self.event_came_at) = (Some(cause), now);
-        }
-        if self.event.is_some() {
-            // A destination that hangs must not hold up the whole group. Its records may then be sent twice.
-            if now >= self.event_came_at + JOIN_TIMEOUT {
-                self.flight.abandon();
-            }
-            return if self.flight.holds_records() { Ok(()) } else { self.rebalance(now) };
-        }
-        while self.round.room() > 0 && self.take_records(now_ms)? > 0 {}
-        if self.settling_until > Some(now + FETCH_TIMEOUT) && self.member.is_in_group() {
-            self.settling_until = Some(now + FETCH_TIMEOUT);
-        }
-        if self.settling_until.is_some_and(|until| now >= until || self.round.room() == 0 || self.has_read_all()) {
-            self.settling_until = None;
-        }
-        if !self.round.waiting().is_empty() && !self.round.is_closed() {
-            let gathered = now >= *self.gathered_at.get_or_insert(now + self.batching.period);
-            let full = self.round.room() == 0 || self.round.waiting().len() >= self.batching.count;
-            if self.settling_until.is_none() && (gathered || full) {
-                self.round.close();
-                self.gathered_at = None;
-            }
-        }
-        Ok(())
+    pub fn phase(&self) -> Phase {
+        self.phase
     }
 
-    fn take_records(&mut self, now_ms: i64) -> anyhow::Result<usize> {
-        self.member.take(self.round.room().min(RECORDS_PER_TAKE), |message| {
-            let (partition, offset) = (message.partition, message.offset);
-            match self.partitions.get_mut(&partition).map(|owned| owned.progress.arrive(offset)) {
-                Some(Novelty::New) => {
-                    let (value, timestamp_ms) =
-                        (message.value.unwrap_or_default(), message.timestamp_ms.unwrap_or(now_ms));
-                    self.round.add(partition, offset, value, timestamp_ms, now_ms);
-                }
-                Some(Novelty::Delivered) => self.round.skip(),
-                Some(Novelty::Repeat) | None => {}
-            }
-            ControlFlow::Continue(())
-        })
+    pub fn is_reading(&self) -> bool {
+        matches!(self.phase, Phase::Settling { .. } | Phase::Delivering)
     }
 
-    fn has_read_all(&mut self) -> bool {
-        self.catch_up();
-        let is_read = |(&index, owned): (&i32, &OwnedPartition)| {
-            self.end_of(index).is_some_and(|end| owned.progress.next() >= end)
-        };
-        self.member.is_assigned() && self.partitions.iter().all(is_read)
-    }
-
-    /// Saves the progress, drops the round, and resumes every partition that is left or new from what was saved.
-    fn rebalance(&mut self, now: Instant) -> anyhow::Result<()> {
-        if now < self.may_ask_at {
-            return Ok(());
+    pub fn interrupt(&mut self, cause: Interruption, now: Instant) {
+        // If retention has overtaken a partition, the lane holds the last copy of its records.
+        let has_unsent = !self.round.waiting().is_empty() || self.retries.has_queue();
+        if self.is_reading() && !(cause == Interruption::Halted && has_unsent) {
+            self.phase = Phase::Draining { since: now };
         }
-        self.may_ask_at = now + JOIN_TIMEOUT / 3;
-        self.save_progress(true);
+    }
+
+    /// A destination that hangs must not hold up the whole group. Its records may then be sent twice.
+    pub fn should_resume(&self, now: Instant) -> bool {
+        match self.phase {
+            Phase::Draining { since } => self.flights == 0 || now >= since + JOIN_TIMEOUT,
+            Phase::Resuming { ask_at, .. } => now >= ask_at,
+            Phase::Settling { .. } | Phase::Delivering => false,
+        }
+    }
+
+    /// Drops every record. With `resumes` it starts again from those, and without it waits to be asked again.
+    pub fn resume(&mut self, resumes: Option<&[Resume]>, now: Instant) {
         self.round.clear();
-        self.gathered_at = None;
+        self.retries.clear();
         self.partitions.clear();
-        if let Some(resumes) = self.member.resume(now)? {
-            self.begin(&resumes);
-            (self.event, self.may_ask_at) = (None, now);
-            self.settling_until = Some(now + JOIN_TIMEOUT);
-        }
-        Ok(())
-    }
-
-    fn begin(&mut self, resumes: &[Resume]) {
-        for resume in resumes {
-            let lost = resume.report_loss("delivered", 0);
+        (self.gathered_at, self.records_in_hand, self.bytes_in_hand) = (None, 0, 0);
+        self.session += 1;
+        for resume in resumes.unwrap_or_default() {
+            let (progress, lost) = Progress::resume(resume);
             self.metrics.lost.inc_by(lost);
-            // The note counts records from the committed offset, so it is void once some of them are gone.
-            let note = resume.committed.as_ref().filter(|_| lost == 0).map_or("", |committed| &committed.metadata);
-            let owned =
-                OwnedPartition { progress: Progress::resume(resume.offset, note), saved: resume.committed.clone() };
-            self.partitions.insert(resume.partition.index, owned);
+            self.partitions.insert(resume.partition.index, progress);
         }
-    }
-
-    pub fn view(&self, now: Instant, allowance: usize) -> LaneView<'_> {
-        let state = if self.event.is_some() && now >= self.event_came_at + JOIN_TIMEOUT {
-            LaneState::Idle
-        } else if self.is_in_flight() || self.event.is_some() || self.settling_until.is_some() {
-            LaneState::Busy
-        } else if !self.round.is_closed() {
-            LaneState::Idle
-        } else if self.flight.retry_at().is_some_and(|time| now < time) {
-            LaneState::BackingOff
-        } else {
-            LaneState::Ready
+        self.phase = match (resumes, self.phase) {
+            (None, Phase::Draining { since } | Phase::Resuming { since, .. }) => {
+                Phase::Resuming { since, ask_at: now + RESUME_BACKOFF }
+            }
+            _ => Phase::Settling { until: now + JOIN_TIMEOUT },
         };
-        let mut bytes = 0;
-        let fitting = self.round.lines().take(self.flight.most().min(allowance)).take_while(|(line, ..)| {
-            bytes += line.len();
-            bytes <= self.batching.bytes
+    }
+
+    /// How many more records may arrive.
+    pub fn room(&self) -> usize {
+        let has_room = self.is_reading() && self.bytes_in_hand < MAX_BYTES_IN_HAND;
+        self.partitions.values().map(Progress::room).fold(if has_room { self.round.room() } else { 0 }, usize::min)
+    }
+
+    /// Tells whether there is room for the bytes of another.
+    #[inline]
+    pub fn arrive(&mut self, record: &Fetched<'_>, now: Instant, now_ms: i64) -> bool {
+        if self.partitions.get_mut(&record.partition).is_some_and(|progress| progress.arrive(record.offset)) {
+            let since_ms = record.timestamp_ms.map_or(now_ms, |timestamp_ms| timestamp_ms.min(now_ms));
+            let entry = self.round.add(record.partition, record.offset, record.value.unwrap_or_default(), since_ms);
+            self.bytes_in_hand += entry.line.len();
+            self.records_in_hand += 1;
+            self.gathered_at.get_or_insert(now + self.batching.period);
+        }
+        self.bytes_in_hand < MAX_BYTES_IN_HAND && self.round.room() > 0
+    }
+
+    /// Ends the settling once the round is as complete as it will be soon.
+    pub fn settle(&mut self, is_in_group: bool, has_read_all: bool, now: Instant) {
+        if let Phase::Settling { until } = self.phase {
+            let until = if is_in_group { until.min(now + FETCH_TIMEOUT) } else { until };
+            let is_over = now >= until || has_read_all || self.room() == 0;
+            self.phase = if is_over { Phase::Delivering } else { Phase::Settling { until } };
+        }
+    }
+
+    fn next_source(&self, now: Instant) -> Option<Source> {
+        let waiting = self.round.waiting().len();
+        let is_gathered = || self.gathered_at.is_some_and(|time| now >= time);
+        let is_full = || waiting >= self.batching.count.min(self.batching.max_records) || self.room() == 0;
+        self.retries.next(waiting > 0 && (self.round.is_closed() || is_gathered() || is_full()), now)
+    }
+
+    /// The round is closed only now that it could leave, so that it takes all that has come meanwhile.
+    pub fn view(&mut self, has_capacity: bool, allowance: usize, now: Instant) -> LaneView<'_> {
+        let source = self.next_source(now);
+        let state = match (self.phase, self.retries.pause(now)) {
+            (Phase::Draining { since } | Phase::Resuming { since, .. }, _) if now >= since + JOIN_TIMEOUT => {
+                LaneState::Idle
+            }
+            (Phase::Settling { .. } | Phase::Draining { .. } | Phase::Resuming { .. }, _) => LaneState::Busy,
+            _ if source.is_none() => LaneState::Idle,
+            (_, Some(Fault::Content)) => LaneState::Idle,
+            (_, Some(_)) => LaneState::BackingOff,
+            _ if self.retries.is_probing() && self.flights > 0 => LaneState::BackingOff,
+            _ if has_capacity => LaneState::Ready,
+            _ => LaneState::Busy,
+        };
+        if state == LaneState::Ready && source == Some(Source::Round) {
+            self.round.close();
+        }
+        if let Some(waiting) = source.and_then(|source| self.retries.peek(source)) {
+            return LaneView { state, waiting, most: waiting.len() };
+        }
+        let (waiting, mut bytes) = (self.round.waiting(), 0);
+        let most = if state == LaneState::Ready { self.batching.max_records.min(allowance) } else { 0 };
+        let fitting = waiting.iter().take(most).take_while(|entry| {
+            bytes += entry.line.len();
+            bytes <= self.batching.max_bytes
         });
-        LaneView {
-            state,
-            waiting: self.round.waiting(),
-            most: if state == LaneState::Ready { fitting.count().max(1) } else { 0 },
-        }
+        LaneView { state, waiting, most: fitting.count().max(1) }
     }
 
-    pub fn dispatch(&mut self, pick: &Pick) -> Parcel {
-        self.flight.send(*pick);
-        let lines = || self.round.lines().take(pick.count);
-        let mut body = Vec::with_capacity(lines().map(|(line, ..)| line.len()).sum());
-        lines().for_each(|(line, ..)| body.extend_from_slice(line));
-        let alone = lines()
-            .next()
-            .filter(|_| pick.count == 1)
-            .map(|(_, partition, offset)| format!("{}/{partition}/{offset}", self.topic));
-        Parcel { lane: self.name.clone(), body, alone }
+    /// `pick` must come from a view at the same time.
+    pub fn dispatch(&mut self, pick: Pick, now: Instant) -> Flight {
+        let source = self.next_source(now).unwrap_or(Source::Round);
+        let attempt = self.retries.send(source, || self.round.take(pick.count));
+        self.gathered_at.take_if(|_| self.round.waiting().is_empty());
+        self.flights += 1;
+        Flight { attempt, session: self.session, is_overdue: pick.is_overdue }
     }
 
-    pub fn settle(&mut self, outcome: &Outcome, now: Instant) {
-        if let Outcome::Retry { .. } = outcome {
-            self.metrics.retries.inc();
+    /// Tells whether the destination took anything.
+    pub fn land(&mut self, Flight { attempt, session, is_overdue }: Flight, outcome: Outcome, now: Instant) -> bool {
+        self.flights -= 1;
+        if session != self.session {
+            return false;
         }
-        let Some(Pick { count, overdue, .. }) = self.flight.land(outcome, now) else { return };
-        if let Outcome::DeadLettered = outcome {
-            self.metrics.refused.inc();
-        } else {
-            self.metrics.delivered.inc_by(count as u64);
-            self.metrics.overdue.inc_by(if overdue { count as u64 } else { 0 });
-        }
-        self.round.finish(count, |partition, offset| {
-            if let Some(owned) = self.partitions.get_mut(&partition) {
-                owned.progress.mark_delivered(offset);
+        let (sent, mut delivered, mut dead) = (attempt.parcel.entries().len(), 0, 0);
+        self.retries.land(attempt, outcome, now, &mut |entries: &[Entry], fate| {
+            for entry in entries {
+                let Some(progress) = self.partitions.get_mut(&entry.partition) else { continue };
+                if fate == Fate::Held {
+                    progress.hold(entry.offset);
+                    continue;
+                }
+                progress.mark_delivered(entry.offset);
+                self.bytes_in_hand -= entry.line.len();
+                *(if fate == Fate::Delivered { &mut delivered } else { &mut dead }) += 1;
             }
         });
+        self.records_in_hand -= delivered + dead;
+        self.metrics.delivered.inc_by(delivered as u64);
+        self.metrics.overdue.inc_by(if is_overdue { delivered as u64 } else { 0 });
+        self.metrics.refused.inc_by(dead as u64);
+        self.metrics.retries.inc_by((delivered + dead < sent).into());
+        delivered > 0
     }
 
-    fn catch_up(&mut self) {
-        for (partition, position) in self.member.positions() {
-            if let Some(owned) = self.partitions.get_mut(&partition.index) {
-                owned.progress.catch_up(position);
-            }
-        }
+    pub fn publish_backlog(&self, end_of: impl Fn(i32) -> Option<i64>, now_ms: i64) {
+        let unread = |(&index, progress): (&i32, &Progress)| Some((end_of(index)? - progress.next()).max(0));
+        self.metrics.backlog.set(self.partitions.iter().filter_map(unread).sum::<i64>() + self.records_in_hand as i64);
+        let oldest_ms = self.round.waiting().iter().chain(self.retries.entries()).map(|entry| entry.since_ms).min();
+        self.metrics.oldest_age.set((now_ms - oldest_ms.unwrap_or(now_ms)).max(0) as f64 / 1e3);
+        self.metrics.held.set(self.retries.held() as i64);
     }
 
-    pub fn save_progress(&mut self, wait: bool) {
-        if self.member.assignment_lost() {
-            return;
-        }
-        if self.event.is_none() {
-            self.catch_up();
-        }
-        let (mut changed, all) = (Vec::new(), self.member.take_commit_failure() || wait);
-        for (&index, owned) in &mut self.partitions {
-            let (offset, metadata) = owned.progress.checkpoint();
-            let checkpoint = Committed { offset, metadata };
-            if owned.saved.replace(checkpoint.clone()).as_ref() != Some(&checkpoint) || all {
-                changed.push((Partition { topic: self.topic.clone(), index }, checkpoint));
-            }
-        }
-        self.member.commit(changed, wait);
+    /// The times at which the lane changes by itself.
+    pub fn deadlines(&self) -> impl Iterator<Item = Instant> {
+        let settled_at = if let Phase::Settling { until } = self.phase { Some(until) } else { None };
+        [settled_at, self.gathered_at, self.retries.paused_until()].into_iter().flatten()
     }
 
-    fn end_of(&self, index: i32) -> Option<i64> {
-        self.member.known_end(&Partition { topic: self.topic.clone(), index })
+    pub fn flights(&self) -> usize {
+        self.flights
     }
 
-    pub fn publish_backlog(&self, now_ms: i64) {
-        let unread =
-            |(&index, owned): (&i32, &OwnedPartition)| Some((self.end_of(index)? - owned.progress.next()).max(0));
-        self.metrics
-            .backlog
-            .set(self.partitions.iter().filter_map(unread).sum::<i64>() + self.round.waiting().len() as i64);
-        let oldest_ms = self.round.waiting().iter().map(|record| record.since_ms).min().unwrap_or(now_ms);
-        self.metrics.oldest_age.set((now_ms - oldest_ms).max(0) as f64 / 1e3);
-    }
-
-    /// The next time at which the lane changes by itself.
-    pub fn deadline(&self) -> Option<Instant> {
-        self.settling_until.or(self.gathered_at).or(self.flight.retry_at())
-    }
-
-    pub fn is_in_flight(&self) -> bool {
-        self.flight.is_under_way()
-    }
-
-    pub fn health(&mut self, now: Instant) -> Health {
-        self.member.health(now)
-    }
-
-    pub fn destination_trouble(&self) -> Option<String> {
-        self.flight.is_failing().then(|| format!("the destination does not take the lane `{}`", self.name))
+    pub fn trouble(&self, last_delivery: Option<Instant>) -> Option<&Refusal> {
+        self.retries.trouble(last_delivery)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,70 +1,110 @@
-//! Which records of one partition have been delivered, in a form that fits an offset commit.
+//! Which records of one partition have been delivered, in a form that fits an offset commit. Pure.
 //!
-//! A round leaves by score, so records beyond the first undelivered one may have gone already. The committed offset
-//! is that first record, and the note holds one bit for it and each record after it. Bits count records, not
-//! offsets, so markers and aborted records take none, and a round's worth is under 200 bytes.
+//! Records leave by score and in several requests at once, so some beyond the first undelivered one may have gone. The
+//! note has one bit for each record of that window. Bits count records, not offsets, so markers and aborted records
+//! take none. A record that is held for long is listed apart, so that the window can move on.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::fmt::Write;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 
-const NOTE_PREFIX: &str = "logtriage1 sent=";
+use crate::kafka::{Committed, OffsetList, Resume};
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Novelty {
-    New,
-    /// It was delivered before this progress was resumed.
-    Delivered,
-    /// It was fetched twice.
-    Repeat,
-}
+const WITHOUT_HELD: &str = "logtriage1";
+const WITH_HELD: &str = "logtriage2";
+/// With these two, a note stays within Kafka's default of 4,096 bytes.
+const MAX_WINDOW: usize = 16_000;
+const MAX_HELD: usize = 100;
 
 #[derive(Debug, Default)]
 pub struct Progress {
     /// The offset after the last record that has arrived.
     next: i64,
-    /// From the first undelivered record on: each offset, and whether it has gone.
+    /// From the first undelivered record that is not held: each offset, and whether it has gone or is held.
     window: VecDeque<(i64, bool)>,
-    /// The note's bits for records that have yet to arrive.
+    held: BTreeSet<i64>,
+    /// The note's window: where it begins, and its bits for records that have yet to arrive.
+    inherited_from: i64,
     inherited: VecDeque<bool>,
 }
 
 impl Progress {
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
-    /// A note that logtriage did not write says nothing.
-    pub fn resume(offset: i64, note: &str) -> Self {
-        let bytes = note
-            .strip_prefix(NOTE_PREFIX)
-            .and_then(|bits| BASE64_STANDARD_NO_PAD.decode(bits).ok())
-            .unwrap_or_default();
-        let inherited = bytes.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1)).collect();
-        Self { next: offset, window: VecDeque::new(), inherited }
+    /// Also returns how many offsets retention removed before they were delivered.
+    pub fn resume(resume: &Resume) -> (Self, u64) {
+        let Some(committed) = &resume.committed else { return (Self { next: resume.offset, ..Self::default() }, 0) };
+        let mut progress =
+            Self::read(committed).unwrap_or(Self { inherited_from: committed.offset, ..Self::default() });
+        progress.next = resume.offset;
+        let kept = progress.held.split_off(&resume.offset);
+        let lost_held = std::mem::replace(&mut progress.held, kept).range(..progress.inherited_from).count() as u64;
+        // Bits count records from the window's start, so they are void once some of those are gone.
+        if resume.offset > progress.inherited_from {
+            progress.inherited.clear();
+        }
+        let passed = resume.offset.min(progress.inherited_from).abs_diff(committed.offset);
+        (progress, resume.report_loss("delivered", passed - lost_held))
     }
 
+    /// A note that logtriage did not write for this offset says nothing.
+    fn read(Committed { offset, metadata }: &Committed) -> Option<Self> {
+        let value = |name| metadata.split(' ').find_map(|word| word.strip_prefix(name));
+        let (inherited_from, held) = match metadata.split(' ').next()? {
+            WITHOUT_HELD => (*offset, BTreeSet::new()),
+            WITH_HELD if value("at=")?.parse() == Ok(*offset) => {
+                let window = value("window=")?.parse().ok().filter(|window| window >= offset)?;
+                (window, OffsetList::decode(*offset, value("held=")?)?.iter().collect())
+            }
+            _ => return None,
+        };
+        let bytes = BASE64_STANDARD_NO_PAD.decode(value("sent=")?).ok()?;
+        let inherited = bytes.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1)).collect();
+        Some(Self { held, inherited_from, inherited, ..Self::default() })
+    }
+
+    /// How many more records may arrive.
+    pub fn room(&self) -> usize {
+        MAX_WINDOW.saturating_sub(self.window.len())
+    }
+
+    /// Tells whether the record is still to be delivered.
     #[inline]
-    pub fn arrive(&mut self, offset: i64) -> Novelty {
+    pub fn arrive(&mut self, offset: i64) -> bool {
         if offset < self.next {
-            return Novelty::Repeat;
+            return false;
         }
         self.next = offset + 1;
-        let delivered = self.inherited.pop_front().unwrap_or(false);
-        if !(delivered && self.window.is_empty()) {
-            self.window.push_back((offset, delivered));
+        let is_settled = offset < self.inherited_from || self.inherited.pop_front().unwrap_or(false);
+        if !(is_settled && self.window.is_empty()) {
+            self.window.push_back((offset, is_settled));
         }
-        if delivered { Novelty::Delivered } else { Novelty::New }
+        !is_settled || self.held.contains(&offset)
     }
 
     #[inline]
     pub fn mark_delivered(&mut self, offset: i64) {
+        self.held.remove(&offset);
+        self.leave_window(offset);
+    }
+
+    /// With a full list the record stays in the window, which then stops the reading in time.
+    pub fn hold(&mut self, offset: i64) {
+        if self.held.len() < MAX_HELD {
+            self.held.insert(offset);
+            self.leave_window(offset);
+        }
+    }
+
+    #[inline]
+    fn leave_window(&mut self, offset: i64) {
         let is_first = self.window.front().is_some_and(|&(first, _)| first == offset);
-        if let Ok(place) =
-            if is_first { Ok(0) } else { self.window.binary_search_by_key(&offset, |&(offset, _)| offset) }
-        {
+        if let Ok(place) = if is_first { Ok(0) } else { self.window.binary_search_by_key(&offset, |&(it, _)| it) } {
             self.window[place].1 = true;
         }
-        while self.window.pop_front_if(|(_, delivered)| *delivered).is_some() {}
+        while self.window.pop_front_if(|(_, is_settled)| *is_settled).is_some() {}
     }
 
     /// Moves past markers and aborted records.
@@ -76,19 +116,24 @@ impl Progress {
         self.next
     }
 
-    /// The offset and note to commit.
-    pub fn checkpoint(&self) -> (i64, String) {
-        let bits: Vec<_> =
-            self.window.iter().map(|&(_, delivered)| delivered).chain(self.inherited.iter().copied()).collect();
-        let bits = &bits[..bits.iter().rposition(|&delivered| delivered).map_or(0, |last| last + 1)];
-        let bytes: Vec<_> =
-            bits.chunks(8).map(|bits| bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit))).collect();
-        let note = if bytes.is_empty() {
-            String::new()
+    /// The first undelivered record's offset, and the note.
+    pub fn checkpoint(&self) -> Committed {
+        let bits: Vec<_> = self.window.iter().map(|&(_, bit)| bit).chain(self.inherited.iter().copied()).collect();
+        let bits = &bits[..bits.iter().rposition(|&bit| bit).map_or(0, |last| last + 1)];
+        let bytes = bits.chunks(8).map(|bits| bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit)));
+        let sent = BASE64_STANDARD_NO_PAD.encode(bytes.collect::<Vec<_>>());
+        let window = self.window.front().map_or(self.next.max(self.inherited_from), |&(offset, _)| offset);
+        let offset = self.held.first().map_or(window, |&first| first.min(window));
+        let mut metadata = String::new();
+        let _ = if !self.held.is_empty() {
+            let held = self.held.iter().copied().collect::<OffsetList>().encode(offset);
+            write!(metadata, "{WITH_HELD} at={offset} held={held} window={window} sent={sent}")
+        } else if !sent.is_empty() {
+            write!(metadata, "{WITHOUT_HELD} sent={sent}")
         } else {
-            format!("{NOTE_PREFIX}{}", BASE64_STANDARD_NO_PAD.encode(bytes))
+            Ok(())
         };
-        (self.window.front().map_or(self.next, |&(offset, _)| offset), note)
+        Committed { offset, metadata }
     }
 }
 
@@ -98,33 +143,78 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::kafka::Partition;
+
+    fn resume(offset: i64, committed: Committed) -> (Progress, u64) {
+        Progress::resume(&Resume {
+            partition: Partition { topic: String::new(), index: 0 },
+            offset,
+            committed: Some(committed),
+        })
+    }
+
+    fn stored(offset: i64, metadata: &str) -> Committed {
+        Committed { offset, metadata: metadata.to_owned() }
+    }
 
     #[test]
-    fn the_stored_form_is_fixed() {
-        let mut progress = Progress::resume(10, "");
-        assert!((10..20).all(|offset| progress.arrive(offset) == Novelty::New));
+    fn the_stored_forms_are_fixed() {
+        let (mut progress, _) = resume(10, stored(10, ""));
+        assert!((10..20).all(|offset| progress.arrive(offset)));
         [10, 12, 19].into_iter().for_each(|offset| progress.mark_delivered(offset));
-        assert_eq!(progress.checkpoint(), (11, "logtriage1 sent=AgE".to_owned()));
+        assert_eq!(progress.checkpoint(), stored(11, "logtriage1 sent=AgE"));
+        progress.hold(11);
+        assert_eq!(progress.checkpoint(), stored(11, "logtriage2 at=11 held=AA window=13 sent=QA"));
+
+        let (mut progress, _) = resume(11, stored(11, "logtriage1 sent=AgE"));
+        assert_eq!(Vec::from_iter((11..21).filter(|&offset| !progress.arrive(offset))), [12, 19]);
+    }
+
+    #[test]
+    fn retention_loses_only_what_was_held_or_had_not_been_read() {
+        let note = || stored(11, "logtriage2 at=11 held=AA window=50 sent=Ag");
+        let (mut progress, lost) = resume(40, note());
+        assert_eq!((lost, Vec::from_iter((40..53).filter(|&offset| progress.arrive(offset)))), (1, vec![50, 52]));
+        assert_eq!(resume(53, note()).1, 4);
+    }
+
+    #[test]
+    fn the_longest_note_fits_kafkas_limit() {
+        let (mut progress, _) = resume(0, stored(0, ""));
+        for offset in (1..200).map(|step| step << 55).take(MAX_HELD) {
+            progress.arrive(offset);
+            progress.hold(offset);
+        }
+        while progress.room() > 0 {
+            progress.arrive(progress.next());
+        }
+        progress.mark_delivered(progress.next() - 1);
+        assert!((3_000..=4_096).contains(&progress.checkpoint().metadata.len()));
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
-        /// Each life reads some records, delivers some of those in any order, and stops cleanly.
+        /// Each life reads some records, delivers or holds some of those in any order, and stops cleanly.
         #[test]
         fn clean_restarts_deliver_each_record_once(
             offsets in prop::collection::btree_set(0..300_i64, 0..100),
-            lives in prop::collection::vec((0..60_usize, any::<u64>()), 0..8),
+            lives in prop::collection::vec((0..60_usize, any::<u64>(), any::<u64>()), 0..8),
         ) {
-            let (mut stored, mut delivered) = ((0, String::new()), Vec::new());
-            for (reads, choice) in lives.into_iter().chain([(usize::MAX, u64::MAX)]) {
-                let mut progress = Progress::resume(stored.0, &stored.1);
-                let round: Vec<_> = offsets.range(stored.0..).take(reads).filter(|&&offset| progress.arrive(offset) == Novelty::New).collect();
-                for &offset in round.into_iter().rev().filter(|&offset| choice >> (offset % 64) & 1 == 1) {
-                    progress.mark_delivered(offset);
-                    delivered.push(offset);
+            let (mut committed, mut delivered) = (Committed::default(), Vec::new());
+            for (reads, delivers, holds) in lives.into_iter().chain([(usize::MAX, u64::MAX, 0)]) {
+                let (mut progress, _) = resume(committed.offset, committed.clone());
+                let round: Vec<_> = offsets.range(committed.offset..).take(reads).filter(|&&offset| progress.arrive(offset)).collect();
+                for &offset in round.into_iter().rev() {
+                    if holds >> (offset % 64) & 1 == 1 {
+                        progress.hold(offset);
+                    }
+                    if delivers >> (offset % 64) & 1 == 1 {
+                        progress.mark_delivered(offset);
+                        delivered.push(offset);
+                    }
                 }
-                stored = progress.checkpoint();
+                committed = progress.checkpoint();
             }
             delivered.sort_unstable();
             prop_assert_eq!(delivered, Vec::from_iter(offsets));

@@ -2,27 +2,20 @@
 
 use std::time::Duration;
 
+use super::parcel::Entry;
 use crate::topology::Aging;
 
 /// When a lane becomes overdue in a topology with no aging steps.
 const DEFAULT_OVERDUE_AGE: Duration = Duration::from_secs(5 * 60);
-
-/// A record in a round.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Waiting {
-    pub score: f64,
-    /// What its age counts from.
-    pub since_ms: i64,
-    /// Its place in the round's store.
-    pub slot: usize,
-}
+/// Records. More would let overdue lanes save up for a long run.
+const MAX_CREDIT: f64 = 1_000.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LaneState {
-    /// Empty, or gathering a batch. It holds up no other lane.
+    /// Empty, gathering a batch, or only waiting for answers. It holds up no other lane.
     Idle,
     Ready,
-    /// Sending, or about to have records. Lower lanes get only their share.
+    /// Waiting for capacity, or about to have records. Lower lanes get only their share.
     Busy,
     /// Waiting to retry. Lower lanes wait too, unless they are overdue.
     BackingOff,
@@ -31,7 +24,7 @@ pub enum LaneState {
 pub struct LaneView<'a> {
     pub state: LaneState,
     /// What is left of the round, in the order in which it leaves.
-    pub waiting: &'a [Waiting],
+    pub waiting: &'a [Entry],
     /// The most that may go in one delivery.
     pub most: usize,
 }
@@ -40,7 +33,7 @@ pub struct LaneView<'a> {
 pub struct Pick {
     pub lane: usize,
     pub count: usize,
-    pub overdue: bool,
+    pub is_overdue: bool,
 }
 
 pub struct Scheduler {
@@ -65,8 +58,8 @@ impl Scheduler {
         let is_overdue =
             |lane: &LaneView<'_>| lane.waiting.iter().any(|record| self.is_overdue(record, rival_score, now_ms));
         let overdue: Vec<_> = (top + 1..lanes.len()).filter(|&lane| is_overdue(&lanes[lane])).collect();
-        let pick = |lane: usize, most: usize, overdue| {
-            Some(Pick { lane, count: lanes[lane].waiting.len().min(lanes[lane].most).min(most), overdue })
+        let pick = |lane: usize, most: usize, is_overdue| {
+            Some(Pick { lane, count: lanes[lane].waiting.len().min(lanes[lane].most).min(most), is_overdue })
         };
 
         let ready = overdue.iter().copied().filter(|&lane| lanes[lane].state == LaneState::Ready);
@@ -80,11 +73,11 @@ impl Scheduler {
         let pick = pick(top, usize::MAX, false).filter(|_| top_state == LaneState::Ready)?;
         let share = self.aging.overdue_share;
         let earned = self.credit + pick.count as f64 * share / (1.0 - share);
-        self.credit = if overdue.is_empty() { 0.0 } else { earned.min(super::round::MAX_RECORDS as f64) };
+        self.credit = if overdue.is_empty() { 0.0 } else { earned.min(MAX_CREDIT) };
         Some(pick)
     }
 
-    fn is_overdue(&self, record: &Waiting, rival_score: f64, now_ms: i64) -> bool {
+    fn is_overdue(&self, record: &Entry, rival_score: f64, now_ms: i64) -> bool {
         let age = Duration::from_millis((now_ms - record.since_ms).max(0) as u64);
         let boost = self.aging.boost(age);
         age > self.aging.steps.last().map_or(DEFAULT_OVERDUE_AGE, |step| step.after)

@@ -1,5 +1,6 @@
 //! Questions to the cluster about topics, rights and offsets, and the making of topics.
 
+use std::collections::HashMap;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,6 +24,7 @@ use super::topic::{NewTopic, TopicConfig, TopicInfo, TopicState};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 pub const NEW_TOPIC_TIMEOUT: Duration = Duration::from_secs(3);
+const OFFSET_TIMEOUT: Duration = Duration::from_secs(30);
 const REACH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Kafka did not answer. Unlike a refusal, this may pass by itself.
@@ -235,9 +237,18 @@ impl Cluster {
 
     /// The group's offsets. It waits for offsets that are part of an open transaction.
     pub fn committed(&self, partitions: &[Partition], timeout: Duration) -> anyhow::Result<Vec<Option<Committed>>> {
-        committed(self.probe(), partitions, timeout)
-            .map_err(|error| self.explain(&error))
-            .context("cannot read the group's offsets")
+        let deadline = Instant::now() + timeout;
+        loop {
+            match committed(self.probe(), partitions, timeout) {
+                // librdkafka looks for the new coordinator, but does not ask it again.
+                Err(error) if has_coordinator_moved(&error) && Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+                answer => {
+                    return answer.map_err(|error| self.explain(&error)).context("cannot read the group's offsets");
+                }
+            }
+        }
     }
 
     pub fn earliest(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
@@ -245,8 +256,25 @@ impl Cluster {
     }
 
     /// Where a `read_committed` reader would stop now.
-    pub fn committed_ends(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
-        watermarks(self.probe(), partitions, Offset::End, TIMEOUT).map_err(|error| self.explain(&error))
+    pub fn ends_of(&self, topic: &str) -> anyhow::Result<Vec<(Partition, i64)>> {
+        let TopicState::Present(layout) = self.layout(topic)? else { bail!("the topic `{topic}` cannot be read") };
+        let partitions: Vec<_> = Partition::all_of(topic, layout.partitions).collect();
+        let ends = watermarks(self.probe(), &partitions, Offset::End, TIMEOUT).map_err(|error| self.explain(&error))?;
+        Ok(partitions.into_iter().zip(ends).collect())
+    }
+
+    /// Fixed once, so that a rewind before the first commit skips nothing more, and only for topics that are new to the
+    /// group. A partition that was added to a known topic is read from its beginning, or what arrived before it was
+    /// noticed would be lost.
+    pub fn latest_starts(&self, topics: &[TopicInfo]) -> anyhow::Result<HashMap<Partition, i64>> {
+        let mut starts = HashMap::new();
+        for topic in topics {
+            let partitions: Vec<_> = Partition::all_of(&topic.name, topic.partitions).collect();
+            if self.committed(&partitions, OFFSET_TIMEOUT)?.iter().all(Option::is_none) {
+                starts.extend(self.ends_of(&topic.name)?);
+            }
+        }
+        Ok(starts)
     }
 
     fn explain(&self, error: &KafkaError) -> anyhow::Error {
@@ -258,6 +286,11 @@ impl Cluster {
             None => error.to_string(),
         }))
     }
+}
+
+fn has_coordinator_moved(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator};
+    matches!(error.rdkafka_error_code(), Some(NotCoordinator | CoordinatorNotAvailable | CoordinatorLoadInProgress))
 }
 
 fn denies_the_group(error: &KafkaError) -> bool {

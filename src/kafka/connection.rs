@@ -11,7 +11,7 @@ use rdkafka::error::KafkaError;
 use super::context::{Context, KafkaClient};
 use super::ffi::is_pinned_version;
 use super::oidc::{self, Tokens};
-use super::secrets::{Secrets, is_secret};
+use super::secrets::{is_secret, secrets_among};
 
 /// Properties that the guarantee rests on: the name, the values that change nothing, and the reason.
 const OWNED: [(&str, &[&str], &str); 16] = [
@@ -148,7 +148,7 @@ impl Connection {
         } else {
             RDKafkaLogLevel::Info
         });
-        let secrets = Secrets::among(&self.properties);
+        let secrets = secrets_among(&self.properties);
         let context = Context::new(secrets.clone(), self.tokens.clone(), self.get("debug").is_some());
         let client: T = config.create_with_context(context).map_err(|error| {
             let reason = match error {
@@ -190,7 +190,7 @@ mod tests {
         let connection = parsed(&text).unwrap();
         let expected = [("sasl.password", "a=b#c"), ("ssl.key.pem", pem)];
         assert_eq!(connection.properties, expected.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
-        assert_eq!(Secrets::among(&connection.properties).hide_in("sent a=b#c\n"), r"sent [hidden]\n");
+        assert_eq!(secrets_among(&connection.properties).hide_in("sent a=b#c\n"), r"sent [hidden]\n");
     }
 
     #[test]

@@ -19,7 +19,7 @@ use super::ffi::{self, DeliveryReports, MaybeReceipt, Undelivered};
 use super::oidc::Tokens;
 use super::partition::Partition;
 use super::receipt::Place;
-use super::secrets::Secrets;
+use crate::secrets::Secrets;
 
 /// The id of a topic that the client has not heard of yet.
 const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";

@@ -12,6 +12,7 @@ pub struct DeliverMetrics {
     retries: IntCounterVec,
     lost: IntCounterVec,
     backlog: IntGaugeVec,
+    held: IntGaugeVec,
     oldest_age: GaugeVec,
 }
 
@@ -22,6 +23,7 @@ pub struct LaneMetrics {
     pub retries: IntCounter,
     pub lost: IntCounter,
     pub backlog: IntGauge,
+    pub held: IntGauge,
     pub oldest_age: Gauge,
 }
 
@@ -56,9 +58,14 @@ impl DeliverMetrics {
                 "Offsets that wait in this replica's partitions.",
                 lane,
             ),
+            held: registry.gauges(
+                "deliver_held_records",
+                "Records that were refused alone, and are tried again.",
+                lane,
+            ),
             oldest_age: registry.fractional_gauges(
                 "deliver_oldest_age_seconds",
-                "Age of the oldest record in the current round.",
+                "Age of the oldest record in hand.",
                 lane,
             ),
         }
@@ -73,6 +80,7 @@ impl DeliverMetrics {
             retries: self.retries.with_label_values(lane),
             lost: self.lost.with_label_values(lane),
             backlog: self.backlog.with_label_values(lane),
+            held: self.held.with_label_values(lane),
             oldest_age: self.oldest_age.with_label_values(lane),
         }
     }

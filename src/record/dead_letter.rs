@@ -9,7 +9,22 @@ pub const REASON_HEADER: &str = "logtriage-reason";
 pub const CUT_HEADER: &str = "logtriage-cut-from";
 /// The HTTP status with which the destination refused it.
 pub const STATUS_HEADER: &str = "logtriage-status";
-pub const HEADERS: [&str; 4] = [SOURCE_HEADER, REASON_HEADER, CUT_HEADER, STATUS_HEADER];
+/// The start of what it said.
+pub const ANSWER_HEADER: &str = "logtriage-answer";
+pub const LANE_HEADER: &str = "logtriage-lane";
+pub const GROUP_HEADER: &str = "logtriage-group";
+/// Its scheme, host and port.
+pub const DESTINATION_HEADER: &str = "logtriage-destination";
+pub const HEADERS: [&str; 8] = [
+    SOURCE_HEADER,
+    REASON_HEADER,
+    CUT_HEADER,
+    STATUS_HEADER,
+    ANSWER_HEADER,
+    LANE_HEADER,
+    GROUP_HEADER,
+    DESTINATION_HEADER,
+];
 /// Brokers measure a record after compression, so a dead letter of up to this size is tried whatever its topic takes.
 pub const HOPEFUL_BYTES: usize = 16 << 20;
 

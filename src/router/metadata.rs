@@ -3,8 +3,7 @@
 use anyhow::Context;
 use tracing::error;
 
-use super::ahead::AheadList;
-use crate::kafka::{Committed, Partition, ensure_known_version};
+use crate::kafka::{Committed, OffsetList, Partition, ensure_known_version};
 
 const WITHOUT_LIST: &str = "logtriage1 from=";
 const WITH_LIST: &str = "logtriage2";
@@ -15,7 +14,7 @@ const HEADING_BYTES: usize = "logtriage2 at= from= ahead=".len() + 2 * 19;
 pub struct OffsetMetadata {
     /// The offset at which routing began, so that `audit` asks for nothing older.
     pub from: i64,
-    pub ahead: AheadList,
+    pub ahead: OffsetList,
 }
 
 impl OffsetMetadata {
@@ -29,12 +28,12 @@ impl OffsetMetadata {
         ensure_known_version(partition, metadata, Self::VERSION)?;
         if metadata.split_whitespace().next() != Some(WITH_LIST) {
             let from = metadata.strip_prefix(WITHOUT_LIST).and_then(|offset| offset.parse().ok());
-            return Ok(Self { from: from.unwrap_or(0), ahead: AheadList::default() });
+            return Ok(Self { from: from.unwrap_or(0), ahead: OffsetList::default() });
         }
         let value = |name| metadata.split_whitespace().find_map(|word| word.strip_prefix(name));
         let parse = || {
             let (at, from) = (value("at=")?.parse().ok()?, value("from=")?.parse().ok()?);
-            Some((at, Self { from, ahead: AheadList::decode(at, value("ahead=")?)? }))
+            Some((at, Self { from, ahead: OffsetList::decode(at, value("ahead=")?)? }))
         };
         let (at, mut read) = parse().with_context(|| {
             format!(
@@ -47,7 +46,7 @@ impl OffsetMetadata {
                  of {} records that went ahead is dropped; they are routed again if they lie ahead",
                 read.ahead.len()
             );
-            read.ahead = AheadList::default();
+            read.ahead = OffsetList::default();
         }
         Ok(read)
     }

@@ -3,7 +3,6 @@
 //! The poller reads, classifies and fills a batch, while the committer, on a second thread, commits the batch before it.
 
 mod accounts;
-mod ahead;
 mod backlog;
 mod batch;
 mod batch_limit;

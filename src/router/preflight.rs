@@ -21,7 +21,6 @@ const SAFE_MIN_INSYNC_REPLICAS: usize = 2;
 const LANE_HEADROOM_BYTES: usize = 64 << 10;
 /// Room for a record that fitted the input only because it was compressed.
 const DEAD_LETTER_BYTES: usize = 8 << 20;
-const OFFSET_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How `--create-topics` makes them. `None` takes the default.
 #[derive(Clone, Copy, Default)]
@@ -195,22 +194,7 @@ impl Preflight {
             bail!(self.errors.join("\n"))
         };
         self.warnings.iter().for_each(|warning| warn!("{warning}"));
-        let starts = if start == Start::Latest { latest_starts(cluster, &self.inputs)? } else { HashMap::new() };
+        let starts = if start == Start::Latest { cluster.latest_starts(&self.inputs)? } else { HashMap::new() };
         Ok(Topics { inputs: self.inputs, lanes: self.lanes, dead_letter, starts })
     }
-}
-
-/// Fixed once, so that a rewind before the first commit skips nothing more, and only for topics that are new to the
-/// group. A partition that was added to a known topic is read from its beginning, or what arrived before it was
-/// noticed would be lost.
-fn latest_starts(cluster: &Cluster, topics: &[TopicInfo]) -> anyhow::Result<HashMap<Partition, i64>> {
-    let mut starts = HashMap::new();
-    for topic in topics {
-        let partitions: Vec<_> = Partition::all_of(&topic.name, topic.partitions).collect();
-        if cluster.committed(&partitions, OFFSET_TIMEOUT)?.iter().all(Option::is_none) {
-            let ends = cluster.committed_ends(&partitions)?;
-            starts.extend(partitions.into_iter().zip(ends));
-        }
-    }
-    Ok(starts)
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use serde_json::Value;
 
 use crate::support::door::Door;
-use crate::support::trial::{Trial, id_of};
+use crate::support::trial::{Trial, header, id_of};
 use crate::support::webhook::Endpoint;
 use crate::support::{PROTOCOLS, wait_until};
 
@@ -49,8 +49,9 @@ fn a_posted_critical_record_passes_a_backlog() {
     wait_until("delivery has begun", || !deliver.stdout().is_empty());
     door.post("/logs", &[], r#"{"id":0,"severity":"CRITICAL","message":"disk failed"}"#);
     wait_until("the critical record is out", || ids(&deliver.stdout()).contains(&0));
-    assert!(ids(&deliver.stdout()).iter().position(|&id| id == 0) < Some(70_000));
-    wait_until("the gauge shows the backlog", || deliver.metric("deliver_backlog_records{lane=\"low\"}") > 30_000.0);
+    assert!(ids(&deliver.stdout()).iter().position(|&id| id == 0) < Some(30_000));
+    trial.send("low", (100_001..=300_000).map(scored));
+    wait_until("the gauge shows the backlog", || deliver.metric("deliver_backlog_records{lane=\"low\"}") > 250_000.0);
 }
 
 #[test]
@@ -83,14 +84,15 @@ fn clean_stops_and_rebalances_repeat_nothing() {
 }
 
 #[test]
-fn a_kill_loses_nothing() {
+fn a_kill_loses_nothing_and_a_restart_does_not_wait_for_the_session() {
     let trial = Trial::new();
     trial.send("low", (0..5_000).map(scored));
-    let short_session = ["-X", "session.timeout.ms=2000", "--rate", "1000"];
-    let first = trial.deliver(&short_session);
+    // Longer than the test's patience, so only a member that takes the first one's place gets its partitions.
+    let long_session = ["-X", "session.timeout.ms=200000", "--instance", "a", "--rate", "1000"];
+    let first = trial.deliver(&long_session);
     wait_until("two rounds have begun", || ids(&first.stdout()).len() > 1_500);
     first.signal(nix::sys::signal::Signal::SIGKILL);
-    let second = trial.deliver(&short_session[..2]);
+    let second = trial.deliver(&long_session[..4]);
     wait_until("every record is out", || {
         ids(&first.stdout()).into_iter().chain(ids(&second.stdout())).collect::<BTreeSet<_>>().len() == 5_000
     });
@@ -115,22 +117,123 @@ fn a_closed_pipe_ends_it_quietly() {
 }
 
 #[test]
-fn posts_follow_each_lanes_batch_and_a_refused_record_goes_alone() {
+fn stdout_that_cannot_be_written_is_an_error_and_nothing_is_committed() {
     let trial = Trial::new();
-    trial.send("critical", (0..3).map(scored));
+    trial.send("low", (0..10).map(scored));
+    for redirection in [">&-", "1</dev/null"] {
+        let (command, mut shell) = (trial.command("deliver"), std::process::Command::new("sh"));
+        shell
+            .args(["-c", &format!(r#"exec "$@" {redirection}"#), "sh"])
+            .arg(command.get_program())
+            .args(command.get_args());
+        let output = shell.output().unwrap();
+        assert!(
+            output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains("stdout"),
+            "{output:?}"
+        );
+    }
+    trial.deliver(&[]).await_metric("deliver_records_total", 10);
+}
+
+#[test]
+fn a_new_group_can_start_at_the_end_and_a_compacted_lane_is_refused() {
+    let trial = Trial::new();
+    trial.send("low", [scored(0)]);
+    let mut deliver = trial.deliver(&["--start", "latest"]).ready();
+    trial.send("low", [scored(1)]);
+    deliver.await_metric("deliver_records_total", 1);
+    deliver.stop();
+    assert_eq!(ids(&deliver.stdout()), [1]);
+
+    trial.configure("low", "cleanup.policy", "compact");
+    trial.deliver(&[]).fails_with("is compacted");
+}
+
+#[test]
+fn a_post_takes_what_waits_unless_it_is_limited() {
+    for (limits, sizes) in [(&[][..], &[3][..]), (&["--max-records", "1", "--concurrency", "1"], &[1, 1, 1])] {
+        let (trial, endpoint) = (Trial::new(), Endpoint::start(|_| (200, String::new())));
+        trial.send("critical", (0..3).map(scored));
+        trial.deliver(&[&["--to", &endpoint.url], limits].concat()).await_metric("deliver_records_total", 3);
+        assert_eq!(Vec::from_iter(endpoint.posts().iter().map(|post| ids(&post.body).len())), sizes);
+        assert_eq!(endpoint.posts()[0].header("x-priority"), "critical");
+    }
+}
+
+#[test]
+fn a_refused_record_becomes_a_dead_letter_that_says_why_and_holds_no_secret() {
+    let trial = Trial::new();
     trial.send("low", (100..400).map(scored));
-    let endpoint = Endpoint::start(|post| (if ids(&post.body).contains(&222) { 422 } else { 200 }, String::new()));
-    let deliver = trial.deliver(&["--to", &endpoint.url, "--header", "Authorization: Bearer opensesame"]);
-    deliver.await_metric("deliver_records_total", 302);
+    let endpoint = Endpoint::start(|post| match ids(&post.body).contains(&222) {
+        true => (422, format!("no 222 for {}\n at /in?key=s3cr%2Bt", post.header("authorization"))),
+        false => (200, String::new()),
+    });
+    let url = format!("{}?key=s3cr%2Bt", endpoint.url);
+    let deliver =
+        trial.deliver(&["--to", &url, "--header", "Authorization: Bearer opensesame", "--max-records", "300"]);
+    deliver.await_metric("deliver_records_total", 299);
+    trial.send("low", (400..700).map(scored));
+    deliver.await_metric("deliver_records_total", 599);
     deliver.await_metric("deliver_refused_records_total", 1);
 
-    assert_eq!(sorted(ids(&endpoint.taken())), Vec::from_iter((0..3).chain(100..400).filter(|&id| id != 222)));
-    let posts = endpoint.posts();
-    let shapes: Vec<_> = posts[..4].iter().map(|post| (post.header("x-priority"), ids(&post.body).len())).collect();
-    assert_eq!(shapes, [("critical", 1), ("critical", 1), ("critical", 1), ("low", 300)]);
-    assert!(posts.iter().all(|post| post.header("authorization") == "Bearer opensesame"));
-    assert_eq!(trial.read("dead-letter").iter().map(id_of).collect::<Vec<_>>(), [222]);
-    assert!(!deliver.stderr().contains("opensesame"));
+    assert_eq!(sorted(ids(&endpoint.taken())), Vec::from_iter((100..700).filter(|&id| id != 222)));
+    let [letter] = &trial.read("dead-letter")[..] else { panic!("there should be one dead letter") };
+    let said = ["lane", "group", "destination", "status", "answer"]
+        .map(|name| header(letter, &format!("logtriage-{name}")).unwrap());
+    let (group, origin) = (format!("{}-deliver", trial.name), endpoint.url.trim_end_matches("/in"));
+    assert_eq!(said, ["low", &group, origin, "422", r"no 222 for Bearer [hidden]\n at /in?key=[hidden]"]);
+    assert_eq!(id_of(letter), 222);
+    assert!(!deliver.stderr().contains("opensesame") && !deliver.stderr().contains("s3cr"));
+}
+
+#[test]
+fn a_destination_that_refuses_everything_discards_nothing_across_a_restart_and_says_why() {
+    let trial = Trial::new();
+    trial.send("critical", (0..50).map(scored));
+    let wrong = Endpoint::start(|_| (400, "unknown format".to_owned()));
+    let mut deliver = trial.deliver(&["--to", &wrong.url]);
+    deliver.await_unready("it answered 400: unknown format");
+    wait_until("records are held", || deliver.metric("deliver_held_records") > 2.0);
+    deliver.stop();
+    assert!(
+        trial
+            .offset_metadata(&format!("{}-deliver.critical", trial.name), "critical")
+            .starts_with("logtriage2 at=0 held=")
+    );
+
+    let right = Endpoint::start(|_| (200, String::new()));
+    trial.deliver(&["--to", &right.url]).await_metric("deliver_records_total", 50);
+    assert_eq!((sorted(ids(&right.taken())), trial.read("dead-letter").len()), (Vec::from_iter(0..50), 0));
+}
+
+#[test]
+fn a_clean_stop_with_several_requests_under_way_repeats_nothing() {
+    let trial = Trial::new();
+    trial.send("low", (0..20_000).map(scored));
+    let endpoint =
+        Endpoint::start(|_| (std::thread::sleep(std::time::Duration::from_millis(30)), (200, String::new())).1);
+    let start = || trial.deliver(&["--to", &endpoint.url, "--max-records", "100", "--lanes", "low"]);
+    for posts in [10, 60] {
+        let mut deliver = start();
+        wait_until("requests are under way", || endpoint.posts().len() > posts);
+        deliver.stop();
+    }
+    let mut last = start();
+    wait_until("all is delivered", || endpoint.taken().lines().count() >= 20_000);
+    last.stop();
+    assert!(sorted(ids(&endpoint.taken())) == Vec::from_iter(0..20_000));
+}
+
+#[test]
+fn an_answer_that_never_ends_holds_nothing_up() {
+    let (trial, listener) = (Trial::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    trial.send("critical", [scored(0)]);
+    let deliver = trial.deliver(&["--to", &format!("http://{}", listener.local_addr().unwrap()), "--timeout", "1h"]);
+    let (mut connection, _) = listener.accept().unwrap();
+    assert!(std::io::Read::read(&mut connection, &mut [0; 1024]).unwrap() > 0);
+    std::io::Write::write_all(&mut connection, b"HTTP/1.1 200 OK\r\ncontent-length: 99999999999\r\n\r\nand so on")
+        .unwrap();
+    deliver.await_metric("deliver_records_total", 1);
 }
 
 #[test]
@@ -148,7 +251,7 @@ fn a_failing_destination_loses_nothing_and_holds_no_higher_lane_back() {
     wait_until("the critical record is taken", || ids(&endpoint.taken()) == [0]);
 
     low_status.store(401, Ordering::Relaxed);
-    deliver.await_log("refuses everything with 401");
+    deliver.await_log("it answered 401: check the credentials");
     deliver.await_status("/readyz", 503);
     low_status.store(200, Ordering::Relaxed);
     deliver.await_metric("deliver_records_total", 11);

@@ -152,10 +152,8 @@ fn assert_fatal_records_pass(trial: &Trial, router: &Process, reason: &str, brea
         }
     });
     for _ in 0..3 {
-        let began = std::time::Instant::now();
         let last = send();
         await_critical(trial, last - 5..last);
-        eprintln!("TIMING {reason} {:?}", began.elapsed());
     }
     router.await_unready(reason);
 }

@@ -161,3 +161,40 @@ fn every_way_to_log_in_works_under_the_documented_acls() {
     grant(&trial, "audit");
     assert!(trial.command("audit").args(["-F", &file]).status().unwrap().success());
 }
+
+#[test]
+fn deliver_trusts_a_private_authority_and_presents_its_certificate() {
+    use std::io::{Read, Write};
+
+    use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod, SslVerifyMode};
+
+    let (trial, listener) = (Trial::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let [certificate_path, key_path] =
+        ["cert.pem", "key.pem"].map(|name| trial.folder.path().join(name).display().to_string());
+    let [certificate, key] = certificate().unwrap();
+    std::fs::write(&certificate_path, certificate).and_then(|()| std::fs::write(&key_path, key)).unwrap();
+    let mut server = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
+    server.set_certificate_chain_file(&certificate_path).unwrap();
+    server.set_private_key_file(&key_path, SslFiletype::PEM).unwrap();
+    server.set_ca_file(&certificate_path).unwrap();
+    server.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+    let (server, url) = (server.build(), format!("https://{}", listener.local_addr().unwrap()));
+    std::thread::spawn(move || {
+        let mut open = Vec::new();
+        for mut stream in listener.incoming().filter_map(|stream| server.accept(stream.ok()?).ok()) {
+            if stream.read(&mut [0; 4096]).is_ok() && stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").is_ok() {
+                open.push(stream);
+            }
+        }
+    });
+
+    trial.send("critical", ["{}"]);
+    let arguments =
+        ["--to", &url, "--ca-file", &certificate_path, "--client-cert", &certificate_path, "--client-key", &key_path];
+    for (given, reason) in [(2, "certificate verify failed"), (4, "does not take the lane")] {
+        let mut refused = trial.deliver(&arguments[..given]);
+        refused.await_unready(reason);
+        refused.stop();
+    }
+    trial.deliver(&arguments).await_metric("deliver_records_total", 1);
+}

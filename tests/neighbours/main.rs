@@ -1,5 +1,6 @@
-//! logtriage beside the real programs that send to it. `tools/neighbours/run` builds or fetches them.
+//! logtriage beside the real programs that send to it and take from it. `tools/neighbours/run` builds or fetches them.
 
+mod destinations;
 mod opentelemetry;
 #[path = "../support/mod.rs"]
 #[expect(dead_code, reason = "the other test targets use the rest")]
@@ -16,6 +17,9 @@ fn neighbour(name: &str) -> Command {
     // The first run takes minutes, which no test's wait should include, and two must not build at once.
     static BUILDING: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _building = BUILDING.lock().unwrap();
-    assert!(command().arg("--version").status().unwrap().success(), "`{name}` needs Go, or Python with pip");
+    assert!(
+        command().arg("--version").status().unwrap().success(),
+        "`{name}` needs Go, Python with pip, or Java with Maven"
+    );
     command()
 }

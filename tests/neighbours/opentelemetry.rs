@@ -8,11 +8,11 @@ use crate::support::process::Process;
 use crate::support::project_file;
 use crate::support::trial::{Trial, json_of};
 
-const LOGS: usize = 5_000;
+pub const LOGS: usize = 5_000;
 const TOKEN: &str = "opensesame";
 
 /// Reads a file of which one line is fatal, and sends it through the docs' exporter of this name.
-fn collector(trial: &Trial, exporter: &str, ingest_port: u16) -> Process {
+pub fn collector(trial: &Trial, exporter: &str, ingest_port: u16) -> Process {
     let line = |id| {
         json!({ "level": if id == 4_321 { "fatal" } else { "info" }, "msg": format!("line {id}") }).to_string() + "\n"
     };

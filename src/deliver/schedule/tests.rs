@@ -28,7 +28,7 @@ impl World {
         Self {
             scheduler: Scheduler::new(topology.aging.clone()),
             reader: Reader::new(ReadingPlan::new(&topology.wanted_for_time())),
-            lanes: topology.lanes.iter().map(|_| Default::default()).collect(),
+            lanes: topology.lanes.iter().map(|_| (VecDeque::new(), Round::new(1))).collect(),
             now_ms: START_MS,
         }
     }
@@ -45,10 +45,10 @@ impl World {
                 && let Some((score, time)) = topic.pop_front()
             {
                 let record = format!(r#"{{"time":{time},"logtriage":{{"source":"raw/0/0","score":{score}}}}}"#);
-                round.add(0, 0, record.as_bytes(), self.now_ms, self.now_ms);
+                round.add(0, 0, record.as_bytes(), self.now_ms);
             }
             round.close();
-            round.read_times(&mut self.reader);
+            round.read_times(&mut self.reader, self.now_ms);
         }
         let state = |round: &Round| if round.waiting().is_empty() { LaneState::Idle } else { LaneState::Ready };
         let views: Vec<_> = self
@@ -59,7 +59,7 @@ impl World {
         let pick = self.scheduler.next(&views, self.now_ms).unwrap();
         let round = &mut self.lanes[pick.lane].1;
         let score = round.waiting()[0].score;
-        round.finish(pick.count, |_, _| {});
+        round.take(pick.count);
         (pick.lane, score)
     }
 
@@ -132,7 +132,7 @@ fn no_timestamp_that_a_client_sends_starves_a_lane() {
 
 #[test]
 fn a_higher_lane_does_not_wait_for_a_lower_one() {
-    let waiting = [Waiting { score: 0.0, since_ms: START_MS, slot: 0 }];
+    let waiting = [Entry { partition: 0, offset: 0, score: 0.0, since_ms: START_MS, line: 0..0 }];
     let next = |high, low| {
         let view = |state| LaneView { state, waiting: &waiting, most: 1 };
         Scheduler::new(Aging::default()).next(&[view(high), view(low)], START_MS).map(|pick| pick.lane)

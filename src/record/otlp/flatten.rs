@@ -13,8 +13,8 @@ use crate::record::json;
 /// Above every tag of the schema.
 const TAGS: usize = 13;
 /// A value that JSON has no notation for is an object with one of these as its only key.
-const BYTES_KEY: &str = "$bytes";
-const DOUBLE_KEY: &str = "$double";
+pub const BYTES_KEY: &str = "$bytes";
+pub const DOUBLE_KEY: &str = "$double";
 
 /// Buffers that are reused from request to request.
 #[derive(Debug, Default)]

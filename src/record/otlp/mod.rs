@@ -7,11 +7,13 @@
 mod flatten;
 mod from_json;
 mod schema;
+mod unflatten;
 mod wire;
 
 pub use flatten::{Flattened, flatten};
 pub use from_json::from_json;
 pub use schema::{LOG_RECORD_MEMBERS, REQUEST_KEYS};
+pub use unflatten::{read_rejection, unflatten, wrap};
 pub use wire::{Undecodable, may_be_request, put_bytes, put_varint};
 
 #[cfg(test)]

@@ -257,6 +257,23 @@ proptest! {
     }
 
     #[test]
+    fn a_record_leaves_with_all_that_it_had(request in request(all_doubles())) {
+        for record in records(&request.encode_to_vec()).unwrap() {
+            let (mut sent, mut had) = (Vec::new(), restore(&record));
+            let log = &mut had.scope_logs[0].log_records[0];
+            let has_odd_id = [&log.trace_id, &log.span_id].iter().any(|id| ![0, 8, 16].contains(&id.len()));
+            log.attributes.push(pair("priority".to_owned(), AnyValue { value: Some(Any::StringValue("low".to_owned())) }));
+            let annotated = format!(r#"{},"priority":"low"}}"#, &record[..record.len() - 1]).replace("{,\"priority", "{\"priority");
+            if unflatten(annotated.as_bytes(), &mut sent) {
+                let sent = LogsData::decode(&sent[..]).unwrap().encode_to_vec();
+                prop_assert_eq!(records(&sent), records(&LogsData { resource_logs: vec![had] }.encode_to_vec()));
+            } else {
+                prop_assert!(has_odd_id || !record.contains("observed_timestamp"), "{}", record);
+            }
+        }
+    }
+
+    #[test]
     fn json_gives_the_same_records_as_protobuf(request in request(any::<f64>().boxed())) {
         let (from_json, from_protobuf) = (records_of_json(&serde_json::to_string_pretty(&request).unwrap()), records(&request.encode_to_vec()));
         prop_assert_eq!(from_json, from_protobuf);

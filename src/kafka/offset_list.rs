@@ -1,4 +1,4 @@
-//! The offsets of one partition that were routed ahead of its cursor. Pure.
+//! Some offsets of one partition, in a form that fits an offset's metadata. Pure.
 
 use std::collections::VecDeque;
 
@@ -6,12 +6,12 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 
-/// The longest varint. The first gap is counted as this, since it changes as the cursor moves.
+/// The longest varint. The first gap is counted as this, since it changes as the committed offset moves.
 const FIRST_GAP_BYTES: usize = 10;
 
 /// Ascending.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct AheadList {
+pub struct OffsetList {
     offsets: VecDeque<i64>,
     /// Of the varints between neighbours.
     gap_bytes: usize,
@@ -21,7 +21,7 @@ fn gap_bytes(from: i64, to: i64) -> usize {
     encoded_len_varint(to.abs_diff(from))
 }
 
-impl AheadList {
+impl OffsetList {
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = i64> + ExactSizeIterator {
         self.offsets.iter().copied()
     }
@@ -38,7 +38,7 @@ impl AheadList {
         self.offsets.back().copied()
     }
 
-    /// At least the length of [`Self::encode`]'s text with `offset` added, wherever the cursor is.
+    /// At least the length of [`Self::encode`]'s text with `offset` added, wherever the committed offset is.
     pub fn text_bytes_with(&self, offset: i64) -> usize {
         (FIRST_GAP_BYTES + self.gap_bytes + self.last().map_or(0, |last| gap_bytes(last, offset))).div_ceil(3) * 4
     }
@@ -62,8 +62,7 @@ impl AheadList {
 
     /// Removes the offsets from `end` on.
     pub fn truncate(&mut self, end: i64) {
-        let offsets = std::mem::take(self).offsets;
-        offsets.into_iter().take_while(|&offset| offset < end).for_each(|offset| self.push(offset));
+        *self = self.iter().take_while(|&offset| offset < end).collect();
     }
 
     /// Each offset as a varint of its distance from the one before, the first from `at`, in base64.
@@ -84,5 +83,13 @@ impl AheadList {
             (list.last() < Some(offset)).then(|| list.push(offset))?;
         }
         Some(list)
+    }
+}
+
+impl FromIterator<i64> for OffsetList {
+    fn from_iter<T: IntoIterator<Item = i64>>(ascending: T) -> Self {
+        let mut list = Self::default();
+        ascending.into_iter().for_each(|offset| list.push(offset));
+        list
     }
 }
