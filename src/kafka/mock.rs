@@ -15,8 +15,9 @@ impl InMemoryBroker {
 
     pub fn connection(&self) -> anyhow::Result<Connection> {
         let mut connection = Connection::new(&self.0.bootstrap_servers());
-        // Unlike a real broker, this one lets a fetch wait out its time even when records have arrived.
-        connection.add_properties("the demo", "fetch.wait.max.ms=5")?;
+        // Unlike a real broker, this one lets a fetch wait out its time even when records have arrived, and
+        // writes transaction markers without a checksum.
+        connection.add_properties("the demo", "fetch.wait.max.ms=5\ncheck.crcs=false")?;
         Ok(connection)
     }
 
