@@ -150,14 +150,11 @@ fn a_deleted_lane_is_named_and_routing_goes_on_once_it_is_back() {
     let router = trial.router(&["-X", "transaction.timeout.ms=2000"]).ready();
     trial.delete("low");
     router.await_unready(&format!("the topic `{}` does not exist", trial.topic("low")));
-    router.await_log(&format!("the topic `{}` has been deleted", trial.topic("low")));
+    router.await_log(&format!("the topic `{}` does not exist", trial.topic("low")));
     trial.send_ids(0..1_000);
-    router.await_log(FAILED);
-    assert!(
-        ["critical", "high", "normal"]
-            .iter()
-            .all(|lane| !router.stderr().contains(&format!("`{}`", trial.topic(lane))))
-    );
+    router.await_metric("overtaking", 1);
+    // These records have keys, so none may overtake.
+    assert_eq!(router.metric("routed_records_total"), 0.0);
 
     trial.create(&trial.topic("low"));
     assert_eq!(trial.assert_exactly_once(), 1_000);
