@@ -16,7 +16,7 @@ use super::connection::Connection;
 use super::context::{Context, KafkaClient};
 use super::fetch_size::{FetchSize, RESTING_BYTES, Take};
 use super::ffi::{self, Fetched, Message, RecordQueue};
-use super::partition::{Partition, list_at, list_of, offset_of};
+use super::partition::{Partition, list_at, list_of, offset_of, unread_offsets};
 
 /// What librdkafka keeps beside each fetched record.
 const RECORD_OVERHEAD_BYTES: usize = 400;
@@ -257,10 +257,8 @@ impl Fetcher {
     fn resize(&mut self, take: Take) {
         let before = self.size.bytes();
         self.size.observe(take, Instant::now(), || {
-            let unread = |(partition, position): (Partition, i64)| {
-                Some((ffi::known_end(&self.consumer, &partition)? - position).max(0))
-            };
-            let unread: i64 = self.state.positions(&self.consumer).into_iter().filter_map(unread).sum();
+            let positions = self.state.positions(&self.consumer);
+            let unread = unread_offsets(&positions, |partition| ffi::known_end(&self.consumer, partition));
             unread - take.records_left as i64 > BEHIND_OFFSETS
         });
         if self.size.bytes() != before {

@@ -34,7 +34,7 @@ pub use member::{Member, Subscription};
 pub use mock::InMemoryBroker;
 pub use offset_list::OffsetList;
 pub use offsets::{Commit, Committed, ensure_known_version};
-pub use partition::Partition;
+pub use partition::{Partition, unread_offsets};
 pub use producer::{ProducerSettings, TransactionalProducer, transaction_timeout};
 pub use publisher::Publisher;
 pub use range_reader::RangeReader;

@@ -50,3 +50,8 @@ pub fn list_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> Topic
 pub fn offset_of(element: &TopicPartitionListElem<'_>) -> Option<i64> {
     if let Offset::Offset(offset) = element.offset() { Some(offset) } else { None }
 }
+
+/// How many offsets lie between these positions and the ends that are known.
+pub fn unread_offsets(positions: &[(Partition, i64)], known_end: impl Fn(&Partition) -> Option<i64>) -> i64 {
+    positions.iter().filter_map(|(partition, position)| Some((known_end(partition)? - position).max(0))).sum()
+}

@@ -16,7 +16,7 @@ use super::cursor::{Cursor, Cursors};
 use super::metadata::OffsetMetadata;
 use super::outputs::OutputSet;
 use super::sorter::{Now, Sorter};
-use crate::kafka::{Halt, Lookahead, Partition, Start};
+use crate::kafka::{Halt, Lookahead, Partition, Start, unread_offsets};
 use crate::metrics::OvertakeMetrics;
 
 /// Twice the main consumer's, which takes about twice as long for a record.
@@ -168,10 +168,7 @@ impl Scout {
             }
         }
         let positions = self.consumer.positions();
-        let unread = positions
-            .iter()
-            .filter_map(|(partition, at)| Some((self.consumer.known_end(partition)? - at).max(0)))
-            .sum();
+        let unread = unread_offsets(&positions, |partition| self.consumer.known_end(partition));
         let is_behind = backlog.review(unread, now) == Depth::Long;
         if is_behind {
             warn!("records arrive faster than they can be looked at, so {unread} of them cannot overtake");

@@ -7,7 +7,7 @@ use super::batch::Batch;
 use super::cursor::{Cursor, Cursors};
 use super::pace::Flow;
 use super::sorter::{Now, Sorter};
-use crate::kafka::{GroupConsumer, Interruption};
+use crate::kafka::{GroupConsumer, Interruption, unread_offsets};
 
 const RECORDS_PER_TURN: usize = 256;
 /// More unread records than this in a partition are a backlog.
@@ -99,10 +99,7 @@ impl Session {
     pub fn catch_up(&mut self, consumer: &impl GroupConsumer) -> i64 {
         let positions = consumer.positions();
         self.cursors.catch_up(&positions);
-        positions
-            .iter()
-            .filter_map(|(partition, position)| Some((consumer.known_end(partition)? - position).max(0)))
-            .sum()
+        unread_offsets(&positions, |partition| consumer.known_end(partition))
     }
 
     /// Makes offsets that moved with no record, such as a start offset, due for a commit.
