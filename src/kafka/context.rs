@@ -1,8 +1,8 @@
 //! Receives librdkafka's callbacks. It logs or stores them; acting on them is left to the client's owner.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rdkafka::admin::AdminClient;
@@ -36,6 +36,7 @@ pub struct Context {
     token_expires_ms: AtomicI64,
     /// Whether the operator has asked for debug lines.
     shows_debug: bool,
+    throttled: AtomicBool,
     inbox: Mutex<Inbox>,
 }
 
@@ -60,7 +61,14 @@ pub struct Inbox {
 
 impl Context {
     pub fn new(secrets: Secrets, tokens: Option<Arc<Tokens>>, shows_debug: bool) -> Self {
-        Self { secrets, tokens, token_expires_ms: AtomicI64::new(0), shows_debug, inbox: Mutex::default() }
+        Self {
+            secrets,
+            tokens,
+            token_expires_ms: AtomicI64::new(0),
+            shows_debug,
+            throttled: false.into(),
+            inbox: Mutex::default(),
+        }
     }
 
     pub fn commit_failed(&self, error: &KafkaError) {
@@ -217,5 +225,9 @@ impl ProducerContext for Context {
 impl DeliveryReports for Context {
     fn take_undelivered(&self) -> Option<Undelivered> {
         self.inbox().undelivered.take()
+    }
+
+    fn throttled(&self) -> &AtomicBool {
+        &self.throttled
     }
 }

@@ -293,6 +293,28 @@ impl Member {
         Ok(())
     }
 
+    /// librdkafka joins as soon as a loss is answered. If the coordinator is still starting, it refuses, and librdkafka
+    /// waits 2 s before it tries again. No transaction can hold the offset of a partition that does not exist.
+    fn coordinator_answers(&mut self) -> Result<bool, GroupError> {
+        let nowhere = Partition { topic: self.subscription.topics[0].clone(), index: i32::MAX };
+        let error = offsets::committed(self.consumer(), &[nowhere], REQUEST_TIMEOUT).err();
+        error.iter().try_for_each(|error| self.ensure_recoverable(error))?;
+        let code = error.as_ref().and_then(KafkaError::rdkafka_error_code);
+        let is_away = matches!(
+            code,
+            Some(
+                Code::OperationTimedOut
+                    | Code::WaitingForCoordinator
+                    | Code::NotCoordinator
+                    | Code::CoordinatorNotAvailable
+                    | Code::CoordinatorLoadInProgress
+            )
+        );
+        self.waiting_for =
+            is_away.then(|| format!("waiting for the coordinator of the group `{}`", self.subscription.group));
+        Ok(!is_away)
+    }
+
     fn is_cooperative(&self) -> bool {
         matches!(self.consumer().rebalance_protocol(), RebalanceProtocol::Cooperative)
     }
@@ -375,6 +397,12 @@ impl GroupConsumer for Member {
     }
 
     fn resume(&mut self, now: Instant) -> Result<Option<Vec<Resume>>, GroupError> {
+        if matches!(self.rebalance, Some(Rebalance::Revoke(_)))
+            && self.assignment_lost()
+            && !self.coordinator_answers()?
+        {
+            return Ok(None);
+        }
         let is_assign = matches!(self.rebalance, Some(Rebalance::Assign(_)));
         let has_partitions = is_assign || !(self.owned.is_empty() || self.assignment_lost());
         let reset = if has_partitions { self.reset_replaced_partitions()? } else { Ok(()) };

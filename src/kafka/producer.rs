@@ -1,6 +1,7 @@
 //! The transactional producer. Every transaction call goes through here.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::ConsumerGroupMetadata;
@@ -9,7 +10,7 @@ use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::connection::Connection;
 use super::context::{Context, KafkaClient};
-use super::ffi::{BatchProducer, Outgoing, Undelivered, Waker};
+use super::ffi::{BatchProducer, DeliveryReports, Outgoing, Undelivered, Waker, WriteLimits};
 use super::offsets::commit_list;
 use super::transaction::{AbortProof, Failure, Outcome, Producer, Transaction};
 use crate::record::Headers;
@@ -93,7 +94,7 @@ impl TransactionalProducer {
             self.send_offsets(offsets, &client.producer).map_err(|error| failure(&error, &client.producer))?;
         }
         let mut offsets_sent = Ok(());
-        let written = client.write_all(records, Instant::now() + self.timeout, |producer| {
+        let written = client.write_all(records, self.limits(offsets.yields_to_quota), |producer| {
             if records_first {
                 let registration_due = Instant::now() + REGISTRATION_DELAY;
                 offsets_sent = self.send_offsets(offsets, producer).map_err(|error| failure(&error, producer));
@@ -108,10 +109,15 @@ impl TransactionalProducer {
         Ok(())
     }
 
+    fn limits(&self, yields_to_quota: bool) -> WriteLimits {
+        WriteLimits { deadline: Instant::now() + self.timeout, yields_to_quota }
+    }
+
     /// The client is put back only after a success, so any early return destroys it.
     fn begin(&mut self) -> Result<BatchProducer<Context>, Failure> {
         let client = self.client.take().ok_or_else(spent)?;
         client.producer.begin_transaction().map_err(|error| failure(&error, &client.producer))?;
+        client.producer.context().throttled().store(false, Relaxed);
         Ok(client)
     }
 
@@ -186,13 +192,17 @@ impl Producer for TransactionalProducer {
             value: Some(b"{}"),
             headers: Headers::default(),
         };
-        let deadline = Instant::now() + self.timeout;
-        let client = self.begin()?.write_all(partitions.map(filler), deadline, |_| ()).map_err(write_failure)?;
+        let limits = self.limits(false);
+        let client = self.begin()?.write_all(partitions.map(filler), limits, |_| ()).map_err(write_failure)?;
         // The group's partition joins the transaction even if the offsets are then refused as stale.
         let _ = self.send_offsets(transaction, &client.producer);
         client.producer.abort_transaction(self.timeout).map_err(|error| failure(&error, &client.producer))?;
         self.client = Some(client);
         Ok(())
+    }
+
+    fn was_throttled(&self) -> bool {
+        self.client.as_ref().is_some_and(|client| client.producer.context().throttled().load(Relaxed))
     }
 
     fn is_usable(&mut self) -> bool {
@@ -259,7 +269,11 @@ mod tests {
         let connection = Connection::new(cluster.bootstrap_servers().split(',').next().unwrap());
         let consumer: BaseConsumer<Context> = connection.client(&[], &[("group.id", "g")]).unwrap();
         let offsets = vec![(Partition { topic: "raw".to_owned(), index: 0 }, Committed::default())];
-        let transaction = Transaction { offsets, group_metadata: Arc::new(consumer.group_metadata().unwrap()) };
+        let transaction = Transaction {
+            offsets,
+            group_metadata: Arc::new(consumer.group_metadata().unwrap()),
+            yields_to_quota: false,
+        };
         let waker = Waker::default();
         let settings = ProducerSettings {
             transactional_id: "t",

@@ -11,6 +11,8 @@ use super::offsets::Commit;
 pub struct Transaction<G> {
     pub offsets: Vec<Commit>,
     pub group_metadata: G,
+    /// Whether to abort if a quota holds its records back, because more urgent ones wait behind it.
+    pub yields_to_quota: bool,
 }
 
 #[derive(Debug)]
@@ -55,6 +57,8 @@ pub enum Failure {
     TooLarge { topic: String },
     #[error("Kafka refused the offsets for the size of their metadata; if this lasts, raise offset.metadata.max.bytes")]
     MetadataTooLarge,
+    #[error("a quota held back a batch of the backlog, and records that overtake were waiting behind it")]
+    Throttled,
     /// Only a person can help. The text says how.
     #[error("{0}")]
     Fatal(String),
@@ -70,6 +74,7 @@ impl Failure {
                 Self::StaleGeneration(detail.to_owned())
             }
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Self::TooLarge { topic: topic.to_owned() },
+            Code::ThrottlingQuotaExceeded => Self::Throttled,
             Code::OffsetMetadataTooLarge | Code::InvalidCommitOffsetSize => Self::MetadataTooLarge,
             Code::TransactionalIdAuthorizationFailed => {
                 fatal("grant this principal Write on transactional ids with the prefix `<group>-`")
@@ -114,6 +119,9 @@ pub trait Producer {
         transaction: &Transaction<Self::GroupMetadata>,
         partitions: impl Iterator<Item = (usize, i32)>,
     ) -> Result<(), Failure>;
+
+    /// Whether a quota held the last commit's records back.
+    fn was_throttled(&self) -> bool;
 
     /// Whether it is safe to begin a transaction. Call it now and then while idle, since it also serves events.
     fn is_usable(&mut self) -> bool;

@@ -23,6 +23,7 @@ const OUTCOMES: [&str; 3] = ["committed", "aborted", "fenced"];
 pub struct RouterMetrics {
     pub input_lost: IntCounter,
     pub input_resets: IntCounter,
+    pub throttled_transactions: IntCounter,
     pub assigned_partitions: IntGauge,
     pub paused_partitions: IntGauge,
     pub overtake: OvertakeMetrics,
@@ -55,6 +56,8 @@ impl RouterMetrics {
             paused_partitions: registry.paused_partitions(),
             input_resets: registry
                 .counter("input_resets_total", "Partitions that were truncated or made anew, and read again."),
+            throttled_transactions: registry
+                .counter("throttled_transactions_total", "Transactions whose records a produce quota held back."),
             overtake: OvertakeMetrics::new(registry),
             records: registry.counters("routed_records_total", "Records committed to a lane, or dropped by it.", lane),
             bytes: registry.counters(

@@ -112,6 +112,11 @@ impl Batch {
         self.bytes + self.records * OVERHEAD_BYTES
     }
 
+    /// Whether it holds more than what has overtaken.
+    pub fn has_backlog(&self) -> bool {
+        self.weight() > self.ahead_weight
+    }
+
     /// A dropped record weighs too, as it is timed, and has to be committed past some time.
     pub fn drop_record(&mut self) {
         self.records += 1;

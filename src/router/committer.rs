@@ -34,6 +34,8 @@ pub struct Report<G> {
     pub job: Job<G>,
     pub outcome: Outcome,
     pub duration: Duration,
+    /// Whether a quota held the records back.
+    pub was_throttled: bool,
     pub outputs: Arc<Outputs>,
 }
 
@@ -180,6 +182,8 @@ impl<B: Brokers> Committer<B> {
         now: Instant,
     ) -> anyhow::Result<Progress<B::GroupMetadata>> {
         self.waiting_for = None;
+        let was_throttled = matches!(outcome, Outcome::Aborted(Failure::Throttled, _))
+            || self.producer.as_ref().is_some_and(Producer::was_throttled);
         let step = self.recovery.after(&outcome, now);
         if let Outcome::Aborted(failure, _) | Outcome::Unknown(failure) = &outcome {
             match step {
@@ -206,7 +210,7 @@ impl<B: Brokers> Committer<B> {
             self.count_partitions();
         }
         let outputs = Arc::clone(&self.outputs);
-        Ok(Progress::Finished(Box::new(Report { job, outcome, duration: now - began, outputs })))
+        Ok(Progress::Finished(Box::new(Report { job, outcome, duration: now - began, was_throttled, outputs })))
     }
 
     fn lower_limit(&mut self, topic: &str, batch: &Batch) -> anyhow::Result<()> {

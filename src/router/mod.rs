@@ -15,6 +15,7 @@ mod outputs;
 mod pace;
 mod poller;
 mod preflight;
+mod quota;
 mod recovery;
 mod reload;
 mod scout;

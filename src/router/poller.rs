@@ -16,6 +16,7 @@ use super::batch_limit::BatchLimit;
 use super::committer::{Job, Report};
 use super::cursor::Cursors;
 use super::outputs::{OutputSet, Outputs, TopicView};
+use super::quota::Quota;
 use super::scout::{Allowance, Scout};
 use super::session::{Phase, Session};
 use super::sorter::{Now, Sorter};
@@ -72,6 +73,8 @@ pub struct Poller<C> {
     settings: Settings,
     commits: C,
     session: Session,
+    /// As of the last turn, so that each is counted once.
+    interruption: Option<Interruption>,
     scout: Scout,
     sorter: Sorter,
     rule_metrics: Rc<RuleMetrics>,
@@ -80,6 +83,7 @@ pub struct Poller<C> {
     in_flight: Option<InFlight>,
     spare: Batch,
     batch_limit: BatchLimit,
+    quota: Quota,
     backlog: Backlog,
     depth: Depth,
     unwritable: OutputSet,
@@ -98,10 +102,12 @@ impl<C: Commits> Poller<C> {
             session: Session::new(Cursors::default(), Batch::default(), now),
             rule_metrics: Rc::new(settings.metrics.for_rules(&topology)),
             sorter: Sorter::new(topology, Arc::clone(&settings.outputs)),
+            interruption: None,
             next_rules: None,
             in_flight: None,
             spare: Batch::default(),
             batch_limit: BatchLimit::new(settings.max_batch_weight),
+            quota: Quota::default(),
             backlog: Backlog::new(now),
             depth: Depth::Middling,
             unwritable: OutputSet::default(),
@@ -135,6 +141,9 @@ impl<C: Commits> Poller<C> {
             self.collect(*report, now);
         }
         let (interruption, is_stopping) = (consumer.poll(now.steady)?, self.settings.status.is_stopping());
+        if mem::replace(&mut self.interruption, interruption) != interruption {
+            interruption.inspect(|&cause| self.settings.metrics.interrupted(cause));
+        }
         if interruption.is_some() || is_stopping {
             self.session.finish(interruption, now.steady);
         }
@@ -151,7 +160,7 @@ impl<C: Commits> Poller<C> {
             Phase::Routing => return Ok(self.route(consumer, now)?),
             Phase::Finishing { .. } if is_busy => return Ok(wait),
             Phase::Finishing { .. } if self.session.filling.is_empty() => self.session.end(),
-            Phase::Finishing { .. } => self.seal(consumer),
+            Phase::Finishing { .. } => self.seal(consumer, now.steady),
             Phase::Ended if is_busy && !group_waits => return Ok(wait),
             Phase::Ended if is_stopping && !is_busy => return Ok(Turn::Stopped),
             Phase::Ended => return Ok(if self.resume(consumer, interruption, now)? { Turn::Again } else { wait }),
@@ -176,10 +185,11 @@ impl<C: Commits> Poller<C> {
             Allowance { weight: if self.scout.is_at_work() { room / 5 } else { 0 }, unwritable: &self.unwritable };
         let full_weight = self.batch_limit.weight().min(room - allowance.weight);
 
+        let backlog_stands = self.backlog_stands(now.steady);
         let Session { cursors, filling, .. } = &mut self.session;
         let mut has_read = self.scout.read(cursors, &mut self.sorter, filling, &allowance, now)?;
         let is_full = filling.weight() >= full_weight;
-        if is_full || self.cursors_stand {
+        if is_full || backlog_stands {
             self.backlog.held_up();
         } else {
             let taken = self.session.read(consumer, &mut self.sorter, full_weight, now)?;
@@ -190,7 +200,7 @@ impl<C: Commits> Poller<C> {
         let seal_at = if is_full { Some(now.steady) } else { self.session.seal_at() };
         Ok(match seal_at.filter(|_| self.in_flight.is_none()) {
             Some(time) if time <= now.steady => {
-                self.seal(consumer);
+                self.seal(consumer, now.steady);
                 Turn::Again
             }
             _ if has_read => Turn::Again,
@@ -198,8 +208,12 @@ impl<C: Commits> Poller<C> {
         })
     }
 
+    fn backlog_stands(&self, now: Instant) -> bool {
+        self.cursors_stand || (self.scout.is_at_work() && self.quota.backlog_pauses(now))
+    }
+
     /// The committer must be free.
-    fn seal(&mut self, consumer: &impl GroupConsumer<GroupMetadata = C::GroupMetadata>) {
+    fn seal(&mut self, consumer: &impl GroupConsumer<GroupMetadata = C::GroupMetadata>, now: Instant) {
         if self.session.filling.needs_any(&self.unwritable) {
             self.cursors_stand = true;
             return self.session.end();
@@ -212,13 +226,14 @@ impl<C: Commits> Poller<C> {
         let mut batch = mem::replace(&mut self.session.filling, mem::take(&mut self.spare));
         batch.tally.is_backlog = self.sorter.may_overtake() && self.depth != Depth::Short;
         self.in_flight = Some(InFlight { weight: batch.weight(), rule_metrics: Rc::clone(&self.rule_metrics) });
-        self.commits.submit(Job { batch, transaction: Transaction { offsets, group_metadata } });
+        let yields_to_quota = self.scout.is_at_work() && batch.has_backlog() && self.quota.backlog_yields(now);
+        self.commits.submit(Job { batch, transaction: Transaction { offsets, group_metadata, yields_to_quota } });
     }
 
     fn collect(&mut self, mut report: Report<C::GroupMetadata>, now: Now) {
         let Some(InFlight { weight, rule_metrics }) = self.in_flight.take() else { return };
         self.accounts.enter(&mut report, rule_metrics, now.wall.timestamp_millis());
-        let Report { job: Job { mut batch, transaction }, outcome, duration, outputs } = report;
+        let Report { job: Job { mut batch, transaction }, outcome, duration, was_throttled, outputs } = report;
         if let Outcome::Aborted(Failure::MetadataTooLarge, _) = outcome {
             let sizes = transaction.offsets.iter().map(|(_, committed)| committed.metadata.len());
             self.scout.metadata_refused(sizes.max().unwrap_or_default());
@@ -231,6 +246,7 @@ impl<C: Commits> Poller<C> {
             self.session.end();
             self.batch_limit.failed();
         }
+        self.quota.transaction_ended(was_throttled, batch.has_backlog(), now.steady);
         self.sorter.packer.outputs = outputs;
         batch.clear();
         batch.shrink_to(self.settings.max_batch_weight);
@@ -245,7 +261,6 @@ impl<C: Commits> Poller<C> {
         now: Now,
     ) -> Result<bool, GroupError> {
         let (metrics, now_ms) = (&self.settings.metrics, now.wall.timestamp_millis());
-        interruption.inspect(|&cause| metrics.interrupted(cause));
         // While a transaction is under way the offsets may yet change, and the call only answers the group.
         let Some(resumes) = consumer.resume(now.steady)?.filter(|_| self.in_flight.is_none()) else { return Ok(false) };
         if interruption == Some(Interruption::Assigned) {
@@ -265,7 +280,7 @@ impl<C: Commits> Poller<C> {
     }
 
     fn start_scout(&mut self, consumer: &impl GroupConsumer, now: Instant) -> anyhow::Result<()> {
-        let pace = (!self.cursors_stand).then_some(&self.backlog);
+        let pace = (!self.backlog_stands(now)).then_some(&self.backlog);
         self.scout.start(&self.session.cursors, |partition| consumer.known_end(partition), pace, now)
     }
 

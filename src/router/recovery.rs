@@ -104,6 +104,7 @@ mod tests {
             (Failure::Fenced,                     Step::RepairMarkers(proof),         Step::Rewind),
             (Failure::TooLarge { topic: text() }, Step::LowerLimit { topic: text() }, Step::Rewind),
             (Failure::MetadataTooLarge,           Step::Rewind,                       Step::Rewind),
+            (Failure::Throttled,                  Step::Rewind,                       Step::Rewind),
             (Failure::Fatal(text()),              Step::Exit(text()),                 Step::Exit(text())),
         ];
         let step = |outcome| Recovery::new("a").after(&outcome, Instant::now());

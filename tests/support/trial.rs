@@ -42,7 +42,8 @@ pub fn noise(length: usize) -> String {
 
 /// It is found in a truncated record too.
 pub fn id_of(message: &OwnedMessage) -> u64 {
-    let start = &message.payload().unwrap()[..24];
+    let (value, place) = (message.payload().unwrap(), (message.topic(), message.partition(), message.offset()));
+    let start = value.get(..24).unwrap_or_else(|| panic!("{place:?} has no id: {}", value.escape_ascii()));
     let digits = start.split(|byte| !byte.is_ascii_digit()).find(|digits| !digits.is_empty()).unwrap();
     str::from_utf8(digits).unwrap().parse().unwrap()
 }

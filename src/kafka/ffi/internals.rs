@@ -3,14 +3,17 @@
 //! Each holds for the one version that `Cargo.toml` pins, and no client is made under another. Before an upgrade, read
 //! the source that each place names; the Kafka tests exercise all of them.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rdkafka::ClientContext;
 use rdkafka::bindings as rd;
 use rdkafka::client::Client;
+
+use super::produce::DeliveryReports;
 
 pub fn is_pinned_version() -> bool {
     rdkafka::util::get_rdkafka_version().1 == "2.16.0"
@@ -62,6 +65,26 @@ unsafe fn reconfigure(client: *mut rd::rd_kafka_t, name: &CStr, value: usize) {
 pub fn set_fetch_bytes(consumer: &Client<impl ClientContext>, bytes: usize) {
     // SAFETY: `rdkafka_fetcher.c` reads it for each request.
     unsafe { reconfigure(consumer.native_ptr(), c"fetch.max.bytes", bytes) }
+}
+
+/// The crate has no way to set this callback while it makes a client. Call it before the first record is sent.
+pub fn report_throttling<C: DeliveryReports>(producer: &Client<C>) {
+    unsafe extern "C" fn callback<C: DeliveryReports>(
+        _: *mut rd::rd_kafka_t,
+        _: *const c_char,
+        _: i32,
+        throttle_ms: c_int,
+        context: *mut c_void,
+    ) {
+        if throttle_ms > 0 {
+            // SAFETY: the crate makes its context the client's opaque, and keeps it alive as long as the client.
+            unsafe { &*context.cast::<C>() }.throttled().store(true, Relaxed);
+        }
+    }
+    // SAFETY: `rdkafka_op.c` reads the pointer for each response, and `rdkafka.c` calls it from a poll.
+    unsafe {
+        rd::rd_kafka_conf_set_throttle_cb(rd::rd_kafka_conf(producer.native_ptr()).cast_mut(), Some(callback::<C>))
+    }
 }
 
 /// Longer than a broker that enforces a quota usually holds a request back.

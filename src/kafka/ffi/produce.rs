@@ -3,6 +3,8 @@
 use std::ffi::{CString, c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rdkafka::IntoOpaque;
@@ -12,6 +14,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
 use rdkafka::types::RDKafkaRespErr::{self, RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR};
 
+use super::internals::report_throttling;
 use crate::kafka::receipt::Receipt;
 use crate::record::Headers;
 
@@ -38,6 +41,16 @@ pub struct Undelivered {
 /// A context that keeps the first failure among the delivery reports.
 pub trait DeliveryReports: ProducerContext<DeliveryOpaque = MaybeReceipt> {
     fn take_undelivered(&self) -> Option<Undelivered>;
+
+    /// Set when a broker says that a quota holds the client back.
+    fn throttled(&self) -> &AtomicBool;
+}
+
+/// When a write is given up.
+#[derive(Clone, Copy)]
+pub struct WriteLimits {
+    pub deadline: Instant,
+    pub yields_to_quota: bool,
 }
 
 struct Topic {
@@ -74,6 +87,7 @@ impl<C: DeliveryReports> BatchProducer<C> {
             Some(Topic { handle: NonNull::new(topic)?, name: name.to_owned() })
         };
         let topics = topics.iter().copied().map(handle).collect::<Option<_>>()?;
+        report_throttling(producer.client());
         Some(Self { topics, producer, run: Vec::with_capacity(RECORDS_PER_CALL), run_target: (0, 0) })
     }
 
@@ -84,28 +98,28 @@ impl<C: DeliveryReports> BatchProducer<C> {
     pub fn write_all<'a>(
         mut self,
         records: impl Iterator<Item = Outgoing<'a>>,
-        deadline: Instant,
+        limits: WriteLimits,
         meanwhile: impl FnOnce(&BaseProducer<C>),
     ) -> Result<Self, Undelivered> {
         for record in records {
             let has_headers = !record.headers.packed().is_empty();
             if has_headers || self.run_target != (record.topic, record.partition) || self.run.len() == RECORDS_PER_CALL
             {
-                self.send_run(deadline)?;
+                self.send_run(limits)?;
                 self.run_target = (record.topic, record.partition);
             }
             if has_headers {
-                while !self.accepted(self.send_with_headers(&record), deadline)? {}
+                while !self.accepted(self.send_with_headers(&record), limits)? {}
             } else {
                 self.run.push(message(&record));
             }
         }
-        self.send_run(deadline)?;
+        self.send_run(limits)?;
         meanwhile(&self.producer);
-        self.flush(deadline).map(|()| self)
+        self.flush(limits).map(|()| self)
     }
 
-    fn send_run(&mut self, deadline: Instant) -> Result<(), Undelivered> {
+    fn send_run(&mut self, limits: WriteLimits) -> Result<(), Undelivered> {
         let (topic, partition) = self.run_target;
         while !self.run.is_empty() {
             // SAFETY: `run` is valid for its length, and see `write_all` for the values.
@@ -121,7 +135,7 @@ impl<C: DeliveryReports> BatchProducer<C> {
             // A full queue refuses all that follow too, so the order holds when they are sent again.
             self.run.retain(|message| message.err != NO_ERROR);
             if let Some(refused) = self.run.first() {
-                self.accepted(refused.err, deadline)?;
+                self.accepted(refused.err, limits)?;
             }
         }
         Ok(())
@@ -157,10 +171,10 @@ impl<C: DeliveryReports> BatchProducer<C> {
 
     /// `false` means that the queue was full and has been drained. Any other refusal must stop the commit, which
     /// would otherwise succeed without the record.
-    fn accepted(&self, outcome: RDKafkaRespErr, deadline: Instant) -> Result<bool, Undelivered> {
+    fn accepted(&self, outcome: RDKafkaRespErr, limits: WriteLimits) -> Result<bool, Undelivered> {
         match outcome.into() {
             RDKafkaErrorCode::NoError => Ok(true),
-            RDKafkaErrorCode::QueueFull if Instant::now() < deadline => self.flush(deadline).map(|()| false),
+            RDKafkaErrorCode::QueueFull if Instant::now() < limits.deadline => self.flush(limits).map(|()| false),
             refusal => {
                 self.check_reports()?;
                 Err(Undelivered { code: refusal, topic: self.topics[self.run_target.0].name.clone() })
@@ -169,7 +183,7 @@ impl<C: DeliveryReports> BatchProducer<C> {
     }
 
     /// The crate's flush waits in steps of 100 ms. A failed record counts as in flight until its report is polled.
-    fn flush(&self, deadline: Instant) -> Result<(), Undelivered> {
+    fn flush(&self, limits: WriteLimits) -> Result<(), Undelivered> {
         loop {
             // SAFETY: the client is alive.
             let flushed =
@@ -178,8 +192,11 @@ impl<C: DeliveryReports> BatchProducer<C> {
             if flushed {
                 return Ok(());
             }
-            if Instant::now() > deadline {
+            if Instant::now() > limits.deadline {
                 return Err(Undelivered { code: RDKafkaErrorCode::MessageTimedOut, topic: String::new() });
+            }
+            if limits.yields_to_quota && self.producer.context().throttled().load(Relaxed) {
+                return Err(Undelivered { code: RDKafkaErrorCode::ThrottlingQuotaExceeded, topic: String::new() });
             }
         }
     }

@@ -184,6 +184,10 @@ impl Producer for Client {
         if kafka.producer_is_broken { Err(Failure::Transient(String::new())) } else { Ok(()) }
     }
 
+    fn was_throttled(&self) -> bool {
+        false
+    }
+
     fn is_usable(&mut self) -> bool {
         !self.0.borrow().producer_is_broken
     }
