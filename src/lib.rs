@@ -21,6 +21,7 @@ mod audit;
 #[doc(hidden)]
 pub mod cli;
 mod deliver;
+mod heavy_hitters;
 mod ingest;
 mod kafka;
 mod metrics;

@@ -190,3 +190,24 @@ fn the_demo_routes_a_posted_record_and_says_what_its_broker_is() {
     assert!(low.split_whitespace().nth(4).unwrap().parse::<u32>().unwrap() > 0, "{low}");
     assert!(demo.wait().unwrap().success());
 }
+
+#[test]
+fn the_advice_for_records_with_no_level_gives_them_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let (records, topology) = (folder.path().join("records"), folder.path().join("topology.yaml"));
+    for record in [
+        "job 17 of the shop's queue ended with error after 3 s",
+        r#"{"log":"job 17 of the queue ended with error"}"#,
+        r#"{"meta":{"grade":"error"},"text":"no disk"}"#,
+        r#"{"data":"{\"level\":\"error\"}"}"#,
+    ] {
+        fs::write(&records, format!("{record}\n{}\nready", record.replace("17", "4"))).unwrap();
+        let summary =
+            |flags: &str| json_lines(&format!("logtriage classify --summary --json {flags} {}", records.display())).1;
+        let shape = &summary("")[0]["unknown_shapes"][0];
+        assert_eq!((&shape["records"], &shape["sample"]), (&json!(2), &json!(record)));
+        fs::write(&topology, format!("{}{}", include_str!("../topology/default.yaml"), shape["add"].as_str().unwrap()))
+            .unwrap();
+        assert_eq!(summary(&format!("-t {}", topology.display()))[0]["severities"]["ERROR"], 2, "{shape}");
+    }
+}

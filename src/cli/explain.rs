@@ -15,7 +15,7 @@ use super::classify::input;
 use super::options::{JsonOption, TopologyOption};
 use super::print;
 use crate::record::dead_letter::DeadReason;
-use crate::record::{HeaderBuf, Payload, Record, SeveritySource};
+use crate::record::{HeaderBuf, Payload, Place, Reader, Record};
 use crate::rules::{Classified, Classifier, Decision};
 use crate::terminal::{Table, counted, excerpt};
 use crate::topology::{Name, ScoreEffect};
@@ -90,6 +90,9 @@ struct Explanation {
     form: &'static str,
     severity: &'static str,
     severity_from: String,
+    evidence: Vec<Piece>,
+    /// Why that piece won, or none did.
+    evidence_reason: &'static str,
     time: Option<String>,
     age_seconds: u64,
     fields: Vec<FieldReading>,
@@ -100,6 +103,15 @@ struct Explanation {
     lane_if: Option<String>,
     topic: Option<String>,
     output: String,
+}
+
+#[derive(Serialize)]
+struct Piece {
+    severity: &'static str,
+    rank: &'static str,
+    from: String,
+    read_as: &'static str,
+    wins: bool,
 }
 
 #[derive(Serialize)]
@@ -150,6 +162,8 @@ impl Explanation {
             },
             severity: decision.severity().as_str(),
             severity_from: severity_from(decision),
+            evidence: evidence(facts.reader),
+            evidence_reason: facts.reader.reading().choice().reason,
             time: facts.time.map(|time| time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true)),
             age_seconds: facts.age().as_secs(),
             fields: facts.topology.fields.keys().enumerate().map(field).collect(),
@@ -167,15 +181,31 @@ impl Explanation {
     }
 }
 
+fn describe(place: Place, reader: &Reader) -> String {
+    match place {
+        Place::Text => "the header of a text line".to_owned(),
+        Place::Member { path, depth: 0 } => format!("`{}`", reader.path(path)),
+        Place::Member { path, depth } => format!("`{}`, inside {}", reader.path(path), counted(depth, "wrapper")),
+    }
+}
+
+fn evidence(reader: &Reader) -> Vec<Piece> {
+    let winner = reader.reading().choice().winner;
+    let pieces = reader.reading().evidence().iter().enumerate().map(|(index, piece)| Piece {
+        severity: piece.severity.as_str(),
+        rank: piece.rank.as_str(),
+        from: describe(piece.place, reader),
+        read_as: piece.producer,
+        wins: winner == Some(index),
+    });
+    pieces.collect()
+}
+
 fn severity_from(decision: &Decision<'_>) -> String {
     let (facts, reading) = (&decision.facts, decision.facts.reader.reading());
-    let read = match reading.severity_source() {
-        SeveritySource::Nowhere => "no level was found; see `severity.paths` and `severity.cases`".to_owned(),
-        SeveritySource::TextLine => "from the header of a text line".to_owned(),
-        SeveritySource::Member { path, depth: 0 } => format!("from `{}`", facts.reader.path(path)),
-        SeveritySource::Member { path, depth } => {
-            format!("from `{}`, inside {}", facts.reader.path(path), counted(depth, "wrapper"))
-        }
+    let read = match reading.choice().winner {
+        Some(index) => format!("from {}", describe(reading.evidence()[index].place, facts.reader)),
+        None => "no level was found; see `severity.paths`, `severity.cases` and `text.patterns`".to_owned(),
     };
     match facts.verdict.severity_case {
         Some(case) => format!(
@@ -212,6 +242,16 @@ impl fmt::Display for Explanation {
             reading.row([&field.name, &format!("{}{note}", excerpt(field.value.to_string().as_bytes(), 100))]);
         }
         writeln!(formatter, "{reading}")?;
+
+        if !self.evidence.is_empty() {
+            let mut evidence = Table::default();
+            evidence.row([&"evidence", &"rank", &"from", &"read as"]);
+            for piece in &self.evidence {
+                let severity = format!("{}{}", piece.severity, if piece.wins { " ←" } else { "" });
+                evidence.row([&severity, &piece.rank, &piece.from, &piece.read_as]);
+            }
+            writeln!(formatter, "{evidence}({})\n", self.evidence_reason)?;
+        }
 
         let mut rules = Table::default();
         rules.row([&"rule", &"case", &"value", &"score"]);

@@ -16,7 +16,7 @@ use super::lane_consumer::LaneConsumer;
 use super::parcel::{Fault, Outcome, Refusal};
 use super::schedule::Scheduler;
 use super::throttle::Throttle;
-use crate::record::{Reader, ReadingPlan};
+use crate::record::Reader;
 use crate::service::Part;
 
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
@@ -48,7 +48,7 @@ impl<'a> Dispatcher<'a> {
         Self {
             scheduler: Scheduler::new(delivery.topology.aging.clone()),
             throttle: Throttle::new(delivery.records_per_second, Instant::now()),
-            time_reader: Reader::new(ReadingPlan::new(&delivery.topology.wanted_for_time())),
+            time_reader: Reader::new(&delivery.topology.wanted_for_time()),
             last_delivery: None,
             tick_at: Instant::now(),
             failure: None,

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::atomic::{AtomicI64, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rdkafka::admin::AdminClient;
@@ -36,7 +36,7 @@ pub struct Context {
     token_expires_ms: AtomicI64,
     /// Whether the operator has asked for debug lines.
     shows_debug: bool,
-    throttled: AtomicBool,
+    throttle_ms: AtomicU32,
     inbox: Mutex<Inbox>,
 }
 
@@ -66,7 +66,7 @@ impl Context {
             tokens,
             token_expires_ms: AtomicI64::new(0),
             shows_debug,
-            throttled: false.into(),
+            throttle_ms: 0.into(),
             inbox: Mutex::default(),
         }
     }
@@ -227,7 +227,7 @@ impl DeliveryReports for Context {
         self.inbox().undelivered.take()
     }
 
-    fn throttled(&self) -> &AtomicBool {
-        &self.throttled
+    fn throttle_ms(&self) -> &AtomicU32 {
+        &self.throttle_ms
     }
 }

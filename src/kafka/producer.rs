@@ -117,7 +117,7 @@ impl TransactionalProducer {
     fn begin(&mut self) -> Result<BatchProducer<Context>, Failure> {
         let client = self.client.take().ok_or_else(spent)?;
         client.producer.begin_transaction().map_err(|error| failure(&error, &client.producer))?;
-        client.producer.context().throttled().store(false, Relaxed);
+        client.producer.context().throttle_ms().store(0, Relaxed);
         Ok(client)
     }
 
@@ -201,8 +201,9 @@ impl Producer for TransactionalProducer {
         Ok(())
     }
 
-    fn was_throttled(&self) -> bool {
-        self.client.as_ref().is_some_and(|client| client.producer.context().throttled().load(Relaxed))
+    fn throttle(&self) -> Option<Duration> {
+        let millis = self.client.as_ref()?.producer.context().throttle_ms().load(Relaxed);
+        (millis > 0).then(|| Duration::from_millis(millis.into()))
     }
 
     fn is_usable(&mut self) -> bool {

@@ -1,5 +1,7 @@
 //! What a transaction is made of, and the three ways in which it ends.
 
+use std::time::Duration;
+
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::ffi::Outgoing;
@@ -120,8 +122,8 @@ pub trait Producer {
         partitions: impl Iterator<Item = (usize, i32)>,
     ) -> Result<(), Failure>;
 
-    /// Whether a quota held the last commit's records back.
-    fn was_throttled(&self) -> bool;
+    /// How long a broker will hold the next request back, if the last commit exceeded a quota.
+    fn throttle(&self) -> Option<Duration>;
 
     /// Whether it is safe to begin a transaction. Call it now and then while idle, since it also serves events.
     fn is_usable(&mut self) -> bool;

@@ -2,7 +2,12 @@
 
 use std::ops::Range;
 
-use super::plan::FieldPath;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FieldPath {
+    pub field: usize,
+    /// The path's place in the field's list; lower wins.
+    pub rank: usize,
+}
 
 /// How a value is written back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,15 +8,17 @@ mod headers;
 pub(crate) mod json;
 mod keys;
 mod layer;
+mod level;
 pub(crate) mod otlp;
+mod patterns;
 mod payload;
 mod plan;
 mod reader;
+mod reading;
 mod salvage;
 mod severity;
 pub(crate) mod splice;
 pub(crate) mod stream;
-mod text_line;
 mod time;
 pub(crate) mod trailer;
 
@@ -24,11 +26,14 @@ pub(crate) use annotations::{Annotations, ORIGINAL_SUFFIX};
 pub(crate) use fields::{FieldValue, FieldValues, Notation, Offers, normalise};
 pub(crate) use headers::HeaderBuf;
 pub use headers::Headers;
+pub(crate) use level::{Place, Rank};
+pub(crate) use patterns::{LEVEL_GROUP, TIME_GROUP};
 pub use payload::Unroutable;
 pub(crate) use payload::{Payload, unframe};
-pub(crate) use plan::{FieldSource, ReadingPlan, Wanted};
-pub(crate) use reader::{Reader, SeveritySource};
+pub(crate) use plan::{FieldSource, Wanted};
+pub(crate) use reader::Reader;
 pub use severity::Severity;
+pub(crate) use severity::Usage;
 
 use chrono::{DateTime, Utc};
 

@@ -1,78 +1,14 @@
-//! What to look for in a record: the built-in tables of keys, and what a topology adds to them.
+//! What to look for in a record: the built-in keys, and what a topology adds to them.
 
 use chrono_tz::Tz;
+use regex::bytes::Regex;
 
 use super::batch::batch_paths;
+use super::fields::FieldPath;
 use super::keys::{KeyTree, NodeId, ROOT};
-use super::severity::Scale;
+use super::level::{LANDMARK_KEYS, LANDMARK_VALUES, LEVEL_KEYS, Landmarks, LevelKey, ValueTest, WRAPPERS, Wrapper};
+use super::patterns::{Group, LEVEL_GROUP, TIME_GROUP, TextPattern};
 use super::trailer;
-
-/// What a key says about the level that it holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LevelKey {
-    /// Words only: a number here has no known scale.
-    Word,
-    Scaled(Scale),
-    /// `severity`, whose numbers are syslog's, or OpenTelemetry's beside `severityText`.
-    Severity,
-    /// `level`, whose numbers are syslog's beside `short_message` and pino's beside `time` or `pid`.
-    Level,
-    /// journald's `PRIORITY`. In any other case the key means something else.
-    Journald,
-    /// `s`, which is a level only beside `t`.
-    Mongo,
-    /// `status`, which counts only where nothing else gives a level.
-    Status,
-}
-
-const LEVEL_KEYS: [(&str, LevelKey); 28] = [
-    ("severity", LevelKey::Severity),
-    ("level", LevelKey::Level),
-    ("log.level", LevelKey::Word),
-    ("level.name", LevelKey::Word),
-    ("levelname", LevelKey::Word),
-    ("level_name", LevelKey::Word),
-    ("loglevel", LevelKey::Word),
-    ("log_level", LevelKey::Word),
-    ("lvl", LevelKey::Word),
-    ("@l", LevelKey::Word),
-    ("@level", LevelKey::Word),
-    ("level.levelStr", LevelKey::Word),
-    ("_meta.logLevelName", LevelKey::Word),
-    ("LevelDisplayName", LevelKey::Word),
-    ("syslog_severity", LevelKey::Word),
-    ("log.syslog.severity.name", LevelKey::Word),
-    ("severityText", LevelKey::Word),
-    ("severity_text", LevelKey::Word),
-    ("error_severity", LevelKey::Word),
-    ("severityNumber", LevelKey::Scaled(Scale::Otel)),
-    ("severity_number", LevelKey::Scaled(Scale::Otel)),
-    // For an OTLP request that is not split, as inside a wrapper.
-    ("resourceLogs.scopeLogs.logRecords.severityText", LevelKey::Word),
-    ("resourceLogs.scopeLogs.logRecords.severityNumber", LevelKey::Scaled(Scale::Otel)),
-    ("levelno", LevelKey::Scaled(Scale::Python)),
-    ("level_number", LevelKey::Scaled(Scale::Python)),
-    ("PRIORITY", LevelKey::Journald),
-    ("s", LevelKey::Mongo),
-    ("status", LevelKey::Status),
-];
-
-/// Keys whose presence tells which producer wrote their neighbours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Landmark {
-    Gelf,
-    Pino,
-    Mongo,
-    Otel,
-}
-
-const LANDMARKS: [(&str, Landmark); 5] = [
-    ("short_message", Landmark::Gelf),
-    ("time", Landmark::Pino),
-    ("pid", Landmark::Pino),
-    ("t", Landmark::Mongo),
-    ("severityText", Landmark::Otel),
-];
 
 /// The parts of an OTLP record that are read as layers. Other records use these keys for other things, such as the
 /// body of an HTTP request, so they count only in one that has the [shape](super::layer) of OTLP's.
@@ -86,8 +22,6 @@ pub enum OtlpPart {
 const OTLP_PARTS: [(&str, OtlpPart); 3] =
     [("body", OtlpPart::Body), ("attributes", OtlpPart::Attributes), ("resource", OtlpPart::Resource)];
 const OTLP_BODY: &str = "body.stringValue";
-
-const WRAPPERS: [&str; 7] = ["log", "message", "record", "short_message", OTLP_BODY, "jsonPayload", "textPayload"];
 
 /// Best first: when the event happened, then when a shipper saw it.
 const TIME_KEYS: [&str; 21] = [
@@ -117,9 +51,12 @@ const TIME_KEYS: [&str; 21] = [
 /// Everything that the value at one path is read for.
 #[derive(Debug, Default)]
 pub struct Roles {
-    pub level: Option<LevelKey>,
-    pub landmark: Option<Landmark>,
-    pub wrapper: bool,
+    /// Whether any role needs a string's content, and not just its presence.
+    pub reads_value: bool,
+    pub level_keys: Vec<LevelKey>,
+    pub landmarks: Landmarks,
+    pub landmarks_if: Option<(Landmarks, ValueTest)>,
+    pub wrapper: Option<Wrapper>,
     pub otlp_part: Option<OtlpPart>,
     /// An array here may be a batch of records.
     pub batch: bool,
@@ -132,13 +69,6 @@ pub struct Roles {
     pub members: Vec<(Box<[u8]>, MemberId)>,
     /// The path, as `explain` shows it.
     pub path: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FieldPath {
-    pub field: usize,
-    /// The path's place in the field's list; lower wins.
-    pub rank: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,12 +90,27 @@ pub struct Wanted<'a> {
     pub severity_paths: &'a [String],
     pub wrappers: &'a [String],
     pub batches: &'a [String],
-    pub fields: Vec<FieldSource<'a>>,
+    pub fields: Vec<(&'a str, FieldSource<'a>)>,
+    pub patterns: Vec<&'a Regex>,
     pub annotations: Vec<&'a str>,
     /// Times are parsed only where something uses them.
     pub time: bool,
     pub time_paths: &'a [String],
     pub zone: Option<Tz>,
+}
+
+impl Wanted<'_> {
+    pub(super) fn text_patterns(&self) -> Vec<TextPattern> {
+        // A group ranks with the field's last path, and lies a layer deeper, so a member always wins.
+        let group = |(field, (name, source)): (usize, &(_, FieldSource<'_>))| {
+            let rank = if let FieldSource::Paths(paths) = source { paths.len().saturating_sub(1) } else { 0 };
+            (*name, Group::Field(FieldPath { field, rank }))
+        };
+        let mut meanings: Vec<_> = self.fields.iter().enumerate().map(group).collect();
+        meanings.push((LEVEL_GROUP, Group::Level));
+        meanings.extend(self.time.then_some((TIME_GROUP, Group::Time)));
+        self.patterns.iter().map(|regex| TextPattern::new(regex, &meanings)).collect()
+    }
 }
 
 #[derive(Debug)]
@@ -208,23 +153,32 @@ impl ReadingPlan {
         roles
     }
 
+    fn value_at(&mut self, path: &str) -> &mut Roles {
+        let roles = self.at(path);
+        roles.reads_value = true;
+        roles
+    }
+
     fn add_levels(&mut self, wanted: &Wanted<'_>) {
-        for (path, key) in LEVEL_KEYS {
-            self.at(path).level = Some(key);
+        for row in LEVEL_KEYS {
+            row.paths.split_whitespace().for_each(|path| self.value_at(path).level_keys.push(*row));
         }
-        for path in wanted.severity_paths {
-            // A path that the user names holds a level whatever stands beside it.
-            let level = &mut self.at(path).level;
-            if !matches!(level, Some(LevelKey::Scaled(_) | LevelKey::Severity | LevelKey::Level)) {
-                let journald = *level == Some(LevelKey::Journald);
-                *level = Some(if journald { LevelKey::Scaled(Scale::Syslog) } else { LevelKey::Word });
-            }
+        // `severity` and `level` are read wherever they stand already, and a stamp stays one.
+        let is_new = |path: &&String| !["severity", "level"].iter().any(|known| known.eq_ignore_ascii_case(path));
+        for path in wanted.severity_paths.iter().filter(is_new) {
+            self.value_at(path).level_keys.insert(0, LevelKey::named_by_user(path));
         }
-        for (path, landmark) in LANDMARKS {
-            self.at(path).landmark = Some(landmark);
+        for &(landmarks, paths) in LANDMARK_KEYS {
+            paths.split(' ').for_each(|path| self.at(path).landmarks |= landmarks);
         }
-        for path in WRAPPERS.into_iter().chain(wanted.wrappers.iter().map(String::as_str)) {
-            self.at(path).wrapper = true;
+        for &(landmarks, paths, test) in LANDMARK_VALUES {
+            paths.split(' ').for_each(|path| self.value_at(path).landmarks_if = Some((landmarks, test)));
+        }
+        for &(wrapper, paths) in WRAPPERS {
+            paths.split(' ').for_each(|path| self.at(path).wrapper = Some(wrapper));
+        }
+        for path in wanted.wrappers {
+            self.at(path).wrapper = Some(Wrapper::Always);
         }
         for (path, part) in OTLP_PARTS {
             self.at(path).otlp_part = Some(part);
@@ -237,18 +191,18 @@ impl ReadingPlan {
 
     fn add_times(&mut self, wanted: &Wanted<'_>) {
         for (rank, path) in wanted.time_paths.iter().map(String::as_str).chain(TIME_KEYS).enumerate() {
-            self.at(path).time.get_or_insert(rank);
+            self.value_at(path).time.get_or_insert(rank);
         }
-        self.at("instant.nanoOfSecond").nanos = true;
+        self.value_at("instant.nanoOfSecond").nanos = true;
     }
 
     fn add_fields(&mut self, wanted: &Wanted<'_>) {
-        for (field, source) in wanted.fields.iter().enumerate() {
+        for (field, (_, source)) in wanted.fields.iter().enumerate() {
             match source {
                 FieldSource::Header(name) => self.header_fields.push((name.as_bytes().into(), field)),
                 FieldSource::Paths(paths) => {
                     for (rank, path) in paths.iter().enumerate() {
-                        self.at(path).fields.push(FieldPath { field, rank });
+                        self.value_at(path).fields.push(FieldPath { field, rank });
                     }
                 }
             }

@@ -15,7 +15,9 @@ pub enum Salvaged<'a> {
 /// Whether text that does not start with a brace is JSON after stray bytes, or the end of a line that was split,
 /// and not a sentence that quotes some.
 pub fn may_be_json(text: &[u8]) -> bool {
-    text.ends_with(b"}") || text.iter().find(|byte| matches!(byte, b'{' | b' ')) == Some(&b'{')
+    let count = |brace| memchr::memchr_iter(brace, text).count();
+    (text.ends_with(b"}") && count(b'}') > count(b'{'))
+        || text.iter().find(|byte| matches!(byte, b'{' | b' ')) == Some(&b'{')
 }
 
 pub fn pairs(text: &[u8]) -> impl Iterator<Item = (&[u8], Salvaged<'_>)> {

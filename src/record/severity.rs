@@ -1,8 +1,9 @@
-//! The severity scale, and the words and numbers that producers use for it.
+//! The severity scale, and the words that producers use for it.
 
 use std::fmt;
 
 use Severity::{Critical, Debug, Error, Fatal, Info, Trace, Unknown, Warn};
+use Usage::{Common, Faint, Ordinary};
 
 /// How bad a record is. `Unknown` compares lowest, so that any reading beats none; rules keep it out of the order.
 #[derive(Clone, Copy, fmt::Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +20,16 @@ pub enum Severity {
     Fatal,
 }
 
+/// How far a level word can be trusted where it need not be a level.
+#[derive(Clone, Copy, fmt::Debug, PartialEq, Eq)]
+pub enum Usage {
+    Common,
+    /// It has other uses too, such as the HTTP method `TRACE`.
+    Faint,
+    /// It is far more often no level.
+    Ordinary,
+}
+
 impl Severity {
     pub(crate) const ALL: [Self; 8] = [Unknown, Trace, Debug, Info, Warn, Error, Critical, Fatal];
 
@@ -29,25 +40,29 @@ impl Severity {
 
     /// A whole level word of two letters or more, in any case.
     #[inline]
-    pub(crate) fn from_word(word: &[u8]) -> Self {
+    pub(crate) fn from_word(word: &[u8]) -> Option<(Self, Usage)> {
         let mut buffer = [0; 16];
-        if word.len() > buffer.len() {
-            return Unknown;
-        }
         buffer.iter_mut().zip(word).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
-        match &buffer[..word.len()] {
-            b"fatal" | b"ftl" | b"fata" | b"panic" | b"pnc" | b"pani" | b"emerg" | b"emergency" => Fatal,
-            b"critical" | b"crit" | b"crt" | b"alert" | b"dpanic" => Critical,
-            b"error" | b"err" | b"erro" | b"eror" | b"severe" => Error,
-            b"warn" | b"warning" | b"wrn" => Warn,
-            b"info" | b"inf" | b"information" | b"informational" | b"notice" | b"log" | b"http" | b"success" => Info,
-            b"debug" | b"dbg" | b"debu" | b"dbug" | b"verbose" | b"vrb" | b"fine" | b"finer" | b"config" => Debug,
-            b"trace" | b"trc" | b"trac" | b"trce" | b"finest" | b"silly" => Trace,
-            _ => Unknown,
-        }
+        Some(match buffer.get(..word.len())? {
+            b"fatal" | b"ftl" | b"fata" | b"panic" | b"pnc" | b"pani" | b"emerg" | b"emergency" => (Fatal, Common),
+            b"critical" | b"crit" | b"crt" | b"dpanic" => (Critical, Common),
+            b"error" | b"err" | b"erro" | b"eror" | b"severe" | b"schwerwiegend" => (Error, Common),
+            b"warn" | b"warning" | b"wrn" | b"warnung" => (Warn, Common),
+            b"info" | b"inf" | b"information" | b"informational" | b"notice" => (Info, Common),
+            b"debug" | b"dbg" | b"debu" | b"dbug" => (Debug, Common),
+            b"trc" | b"trac" | b"trce" => (Trace, Common),
+            b"note" => (Info, Faint),
+            b"verbose" | b"vrb" | b"fine" | b"finer" => (Debug, Faint),
+            b"trace" | b"finest" | b"silly" => (Trace, Faint),
+            b"alert" => (Critical, Ordinary),
+            b"fail" | b"exception" => (Error, Ordinary),
+            b"log" | b"http" | b"success" => (Info, Ordinary),
+            b"config" => (Debug, Ordinary),
+            _ => return None,
+        })
     }
 
-    pub(crate) fn from_letter(letter: u8) -> Self {
+    fn from_letter(letter: u8) -> Self {
         match letter.to_ascii_uppercase() {
             b'F' => Fatal,
             b'C' => Critical,
@@ -63,17 +78,18 @@ impl Severity {
     /// The value of a member that is known to hold a level: a word or a letter, however it is dressed.
     #[inline]
     pub(crate) fn from_label(label: &[u8]) -> Self {
-        match Self::from_word(label) {
-            Unknown => Self::from_dressed_label(label),
-            severity => severity,
-        }
+        Self::from_word(label).map_or_else(|| Self::from_dressed_label(label), |(severity, _)| severity)
     }
 
     fn from_dressed_label(label: &[u8]) -> Self {
         let label = without_colours(label);
         let label = label.strip_prefix(b"SEVERITY_NUMBER_").unwrap_or(label);
         let (word, suffix) = label.split_at(label.iter().take_while(|byte| byte.is_ascii_alphabetic()).count());
-        let base = if let [letter] = word { Self::from_letter(*letter) } else { Self::from_word(word) };
+        let base = if let [letter] = word {
+            Self::from_letter(*letter)
+        } else {
+            Self::from_word(word).map_or(Unknown, |(base, _)| base)
+        };
         match suffix {
             [] | [b'1'..=b'5'] => base,
             [b'+' | b'-', ..] => super::json::parse_number(suffix).map_or(Unknown, |steps| base.plus_slog(steps)),
@@ -83,14 +99,14 @@ impl Severity {
 
     /// slog spaces its levels four apart, as OpenTelemetry does, and writes others as `ERROR+4`.
     fn plus_slog(self, steps: f64) -> Self {
-        let otel = match self {
-            Debug => 5.0,
-            Info => 9.0,
-            Warn => 13.0,
-            Error => 17.0,
+        let start = match self {
+            Debug => 1.0,
+            Info => 2.0,
+            Warn => 3.0,
+            Error => 4.0,
             other => return other,
         };
-        Scale::Otel.read((otel + steps).clamp(1.0, 24.0))
+        [Trace, Debug, Info, Warn, Error, Fatal][f64::clamp(start + steps / 4.0, 0.0, 5.0) as usize]
     }
 }
 
@@ -101,7 +117,7 @@ impl fmt::Display for Severity {
 }
 
 /// Trims white space and terminal colour codes from both ends.
-pub fn without_colours(mut text: &[u8]) -> &[u8] {
+fn without_colours(mut text: &[u8]) -> &[u8] {
     text = text.trim_ascii();
     while let Some(code) = text.strip_prefix(b"\x1b[")
         && let Some(end) = memchr::memchr(b'm', code)
@@ -111,31 +127,16 @@ pub fn without_colours(mut text: &[u8]) -> &[u8] {
     text[..memchr::memchr(0x1b, text).unwrap_or(text.len())].trim_ascii_end()
 }
 
-/// A numbering of levels. The same number means different things in each.
-#[derive(Clone, Copy, fmt::Debug, PartialEq, Eq)]
-pub enum Scale {
-    Otel,
-    Python,
-    Syslog,
-    Pino,
-}
-
-impl Scale {
-    pub fn read(self, number: f64) -> Severity {
-        if number.fract() != 0.0 {
-            return Unknown;
-        }
-        match (self, number as i64) {
-            (Self::Otel, 21..=24) | (Self::Syslog, 0) | (Self::Pino, 60) => Fatal,
-            (Self::Python, 50..) | (Self::Syslog, 1..=2) => Critical,
-            (Self::Otel, 17..=20) | (Self::Python, 40..) | (Self::Syslog, 3) | (Self::Pino, 50..60) => Error,
-            (Self::Otel, 13..=16) | (Self::Python, 30..) | (Self::Syslog, 4) | (Self::Pino, 40..50) => Warn,
-            (Self::Otel, 9..=12) | (Self::Python, 20..) | (Self::Syslog, 5..=6) | (Self::Pino, 30..40) => Info,
-            (Self::Otel, 5..=8) | (Self::Python, 10..) | (Self::Syslog, 7) | (Self::Pino, 20..30) => Debug,
-            (Self::Otel, 1..=4) | (Self::Python, 1..) | (Self::Pino, 10..20) => Trace,
-            _ => Unknown,
-        }
+/// Replaces `plain` with the text without its colour codes.
+pub fn strip_colours(mut text: &[u8], plain: &mut Vec<u8>) {
+    plain.clear();
+    while let Some(start) = memchr::memchr(0x1b, text) {
+        plain.extend_from_slice(&text[..start]);
+        let code = &text[start + 1..];
+        let length = code.iter().take_while(|byte| matches!(byte, b'[' | b';' | b'0'..=b'9')).count();
+        text = code.get(length + 1..).unwrap_or_default();
     }
+    plain.extend_from_slice(text);
 }
 
 #[cfg(test)]
@@ -161,14 +162,5 @@ mod tests {
         ] {
             assert_eq!(Severity::from_label(label.as_bytes()), severity, "{label:?}");
         }
-    }
-
-    #[test]
-    fn a_number_means_what_its_scale_says() {
-        assert_eq!(Scale::Pino.read(30.0), Info);
-        assert_eq!(Scale::Python.read(30.0), Warn);
-        assert_eq!(Scale::Otel.read(30.0), Unknown);
-        assert_eq!(Scale::Syslog.read(2.0), Critical);
-        assert_eq!(Scale::Syslog.read(2.5), Unknown);
     }
 }

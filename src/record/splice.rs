@@ -7,7 +7,7 @@ use super::annotations::{Annotations, Label};
 use super::json;
 use super::payload::Payload;
 use super::plan::MemberId;
-use super::reader::{Member, Reading};
+use super::reading::{Member, Reading};
 use super::trailer::{self, Trailer};
 
 /// Members that logtriage writes itself, which no annotation may take.

@@ -26,7 +26,7 @@ impl Splitter {
             let start = text.len() - content.len();
             let end = match (content, self.in_array) {
                 ([], _) => {
-                    self.at += memchr::memrchr(b'\n', rest).unwrap_or(0);
+                    self.at += last_break(rest).unwrap_or(0);
                     return None;
                 }
                 ([b',' | b']', ..], true) => {
@@ -38,16 +38,16 @@ impl Splitter {
                     continue;
                 }
                 // A line that no array could go on with shows that the array was cut short.
-                ([first, ..], true) if !b"{\"".contains(first) && start > 0 && text[start - 1] == b'\n' => {
+                ([first, ..], true) if !b"{\"".contains(first) && matches!(text[..start], [.., b'\n' | b'\r']) => {
                     self.in_array = false;
                     continue;
                 }
                 ([b'{', ..], _) | (_, true) => self.value_length(content),
-                (_, false) => memchr::memchr(b'\n', content),
+                (_, false) => next_break(content),
             };
             let end = end.map(|length| start + length).or(complete.then_some(text.len()))?;
             // A text line keeps its indentation.
-            let line_start = self.at + memchr::memrchr(b'\n', &text[self.at..start]).map_or(0, |newline| newline + 1);
+            let line_start = self.at + last_break(&text[self.at..start]).map_or(0, |newline| newline + 1);
             let start = if content[0] == b'{' || self.in_array { start } else { line_start };
             self.at = end;
             return Some(start..start + text[start..end].trim_ascii_end().len());
@@ -55,7 +55,7 @@ impl Splitter {
     }
 
     fn value_length(&self, text: &[u8]) -> Option<usize> {
-        let pretty = text.starts_with(b"{\n") || text.starts_with(b"{\r\n");
+        let pretty = matches!(text, [b'{', b'\n' | b'\r', ..]);
         let (mut at, mut depth) = (0, 0_usize);
         loop {
             match (*text.get(at)?, depth) {
@@ -64,18 +64,18 @@ impl Splitter {
                     newline => return Some(newline),
                 },
                 (b'{' | b'[', _) => depth += 1,
-                (b',' | b']' | b'\n', 0) => return Some(at),
+                (b',' | b']' | b'\n' | b'\r', 0) => return Some(at),
                 (b'}', 1) if self.in_array => return Some(at + 1),
                 (b'}', 1) => {
                     // Anything but another object makes this the start of a text line.
                     let after = &text[at + 1..];
-                    let next = after.iter().position(|byte| !b" \t\r".contains(byte))?;
-                    let rest_of_line = if after[next] == b'{' { 0 } else { memchr::memchr(b'\n', after)? };
+                    let next = after.iter().position(|byte| !b" \t".contains(byte))?;
+                    let rest_of_line = if after[next] == b'{' { 0 } else { next_break(after)? };
                     return Some(at + 1 + rest_of_line);
                 }
                 (b'}' | b']', _) => depth = depth.saturating_sub(1),
                 // A line that cannot go on with this value shows that the value was cut short.
-                (b'\n', _) if (!pretty || depth == 1) && !b" \t\r\n\"}]".contains(text.get(at + 1)?) => {
+                (b'\n' | b'\r', _) if (!pretty || depth == 1) && !b" \t\r\n\"}]".contains(text.get(at + 1)?) => {
                     return Some(at);
                 }
                 _ => {}
@@ -83,6 +83,15 @@ impl Splitter {
             at += 1;
         }
     }
+}
+
+/// A line ends in LF, CR or both.
+fn next_break(text: &[u8]) -> Option<usize> {
+    memchr::memchr2(b'\n', b'\r', text)
+}
+
+fn last_break(text: &[u8]) -> Option<usize> {
+    memchr::memrchr2(b'\n', b'\r', text)
 }
 
 /// Whether what follows a `[` is an array of records, and not a text line such as `[{req-1}] …`. `None` needs more.
@@ -104,7 +113,7 @@ fn string_end(text: &[u8], mut at: usize) -> Option<usize> {
         at = text.len() - from_next_special(text.get(at..)?).len();
         match text.get(at..)? {
             [] => return None,
-            [b'"' | b'\n', ..] => return Some(at),
+            [b'"' | b'\n' | b'\r', ..] => return Some(at),
             [b'\\', b'"' | b'\\', ..] => at += 2,
             _ => at += 1,
         }
@@ -154,7 +163,7 @@ impl<R: Read> RecordStream<R> {
             let count = self.source.read(&mut self.buffer[self.filled..])?;
             self.filled += count;
             self.ended = count == 0;
-            if self.ended || self.filled >= 2 * pending || self.buffer[self.filled - 1] == b'\n' {
+            if self.ended || self.filled >= 2 * pending || matches!(self.buffer[self.filled - 1], b'\n' | b'\r') {
                 return Ok(true);
             }
         }
@@ -203,13 +212,13 @@ mod tests {
     #[test]
     fn text_lines_stay_whole() {
         let lines = ["[2026-03-14] ERROR a, b]", "  at frame", "{main} WARN slow", "[{req-1}] FATAL gone", "[] x"];
-        assert_records(&lines.join("\n"), &lines);
+        ["\n", "\r\n", "\r"].iter().for_each(|end| assert_records(&lines.join(end), &lines));
     }
 
     #[test]
     fn a_broken_record_takes_no_neighbour_with_it() {
-        let lines = [r#"{"a":"cut"#, r#"{"b":1,"#, r#"{"c":NaN}"#, "{}"];
-        assert_records(&lines.join("\n"), &lines);
+        let lines = [r#"{"a":"cut"#, r#"{"b":1,"#, r#"{"c":NaN}"#, "{}", "FATAL x"];
+        ["\n", "\r\n", "\r"].iter().for_each(|end| assert_records(&lines.join(end), &lines));
         assert_records("{\n  \"a\": 1,\n{}\n", &["{\n  \"a\": 1,", "{}"]);
         assert_records("[{},\n09:26:53,589 FATAL a, b", &["{}", "09:26:53,589 FATAL a, b"]);
         assert_records(r#"[{"a":NaN},7,"x,y",{}]"#, &[r#"{"a":NaN}"#, "7", r#""x,y""#, "{}"]);

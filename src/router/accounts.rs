@@ -28,7 +28,7 @@ impl Accounts {
     pub fn enter<G>(&mut self, report: &mut Report<G>, rule_metrics: Rc<RuleMetrics>, now_ms: i64) {
         let (tally, offsets) = (&mut report.job.batch.tally, &report.job.transaction.offsets);
         self.metrics.transaction_took(report.duration, tally.records());
-        self.metrics.throttled_transactions.inc_by(report.was_throttled.into());
+        self.metrics.throttled_transactions.inc_by(report.throttle.is_some().into());
         match report.outcome {
             Outcome::Committed => self.committed(tally, &rule_metrics, now_ms),
             Outcome::Aborted(Failure::Fenced, _) => self.metrics.transaction_ended(TransactionOutcome::Fenced),

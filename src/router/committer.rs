@@ -34,8 +34,8 @@ pub struct Report<G> {
     pub job: Job<G>,
     pub outcome: Outcome,
     pub duration: Duration,
-    /// Whether a quota held the records back.
-    pub was_throttled: bool,
+    /// How long the next request will be held back, if this one exceeded a quota.
+    pub throttle: Option<Duration>,
     pub outputs: Arc<Outputs>,
 }
 
@@ -182,8 +182,11 @@ impl<B: Brokers> Committer<B> {
         now: Instant,
     ) -> anyhow::Result<Progress<B::GroupMetadata>> {
         self.waiting_for = None;
-        let was_throttled = matches!(outcome, Outcome::Aborted(Failure::Throttled, _))
-            || self.producer.as_ref().is_some_and(Producer::was_throttled);
+        let throttle = match outcome {
+            // The next producer's connection is not held back.
+            Outcome::Aborted(Failure::Throttled, _) => Some(Duration::ZERO),
+            _ => self.producer.as_ref().and_then(Producer::throttle),
+        };
         let step = self.recovery.after(&outcome, now);
         if let Outcome::Aborted(failure, _) | Outcome::Unknown(failure) = &outcome {
             match step {
@@ -210,7 +213,7 @@ impl<B: Brokers> Committer<B> {
             self.count_partitions();
         }
         let outputs = Arc::clone(&self.outputs);
-        Ok(Progress::Finished(Box::new(Report { job, outcome, duration: now - began, was_throttled, outputs })))
+        Ok(Progress::Finished(Box::new(Report { job, outcome, duration: now - began, throttle, outputs })))
     }
 
     fn lower_limit(&mut self, topic: &str, batch: &Batch) -> anyhow::Result<()> {

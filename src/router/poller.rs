@@ -17,7 +17,7 @@ use super::committer::{Job, Report};
 use super::cursor::Cursors;
 use super::outputs::{OutputSet, Outputs, TopicView};
 use super::quota::Quota;
-use super::scout::{Allowance, Scout};
+use super::scout::{Allowance, MainConsumer, Scout};
 use super::session::{Phase, Session};
 use super::sorter::{Now, Sorter};
 use super::watchdog::Watchdog;
@@ -185,7 +185,7 @@ impl<C: Commits> Poller<C> {
             Allowance { weight: if self.scout.is_at_work() { room / 5 } else { 0 }, unwritable: &self.unwritable };
         let full_weight = self.batch_limit.weight().min(room - allowance.weight);
 
-        let backlog_stands = self.backlog_stands(now.steady);
+        let backlog_stands = self.cursors_stand || (self.scout.is_at_work() && self.quota.backlog_pauses(now.steady));
         let Session { cursors, filling, .. } = &mut self.session;
         let mut has_read = self.scout.read(cursors, &mut self.sorter, filling, &allowance, now)?;
         let is_full = filling.weight() >= full_weight;
@@ -198,6 +198,7 @@ impl<C: Commits> Poller<C> {
         }
 
         let seal_at = if is_full { Some(now.steady) } else { self.session.seal_at() };
+        let seal_at = seal_at.map(|time| if self.scout.is_at_work() { self.quota.next_request_at(time) } else { time });
         Ok(match seal_at.filter(|_| self.in_flight.is_none()) {
             Some(time) if time <= now.steady => {
                 self.seal(consumer, now.steady);
@@ -206,10 +207,6 @@ impl<C: Commits> Poller<C> {
             _ if has_read => Turn::Again,
             time => Turn::SleepUntil(time.map_or(self.review_at, |time| time.min(self.review_at))),
         })
-    }
-
-    fn backlog_stands(&self, now: Instant) -> bool {
-        self.cursors_stand || (self.scout.is_at_work() && self.quota.backlog_pauses(now))
     }
 
     /// The committer must be free.
@@ -233,7 +230,7 @@ impl<C: Commits> Poller<C> {
     fn collect(&mut self, mut report: Report<C::GroupMetadata>, now: Now) {
         let Some(InFlight { weight, rule_metrics }) = self.in_flight.take() else { return };
         self.accounts.enter(&mut report, rule_metrics, now.wall.timestamp_millis());
-        let Report { job: Job { mut batch, transaction }, outcome, duration, was_throttled, outputs } = report;
+        let Report { job: Job { mut batch, transaction }, outcome, duration, throttle, outputs } = report;
         if let Outcome::Aborted(Failure::MetadataTooLarge, _) = outcome {
             let sizes = transaction.offsets.iter().map(|(_, committed)| committed.metadata.len());
             self.scout.metadata_refused(sizes.max().unwrap_or_default());
@@ -246,7 +243,7 @@ impl<C: Commits> Poller<C> {
             self.session.end();
             self.batch_limit.failed();
         }
-        self.quota.transaction_ended(was_throttled, batch.has_backlog(), now.steady);
+        self.quota.transaction_ended(throttle, batch.has_backlog(), now.steady);
         self.sorter.packer.outputs = outputs;
         batch.clear();
         batch.shrink_to(self.settings.max_batch_weight);
@@ -280,8 +277,12 @@ impl<C: Commits> Poller<C> {
     }
 
     fn start_scout(&mut self, consumer: &impl GroupConsumer, now: Instant) -> anyhow::Result<()> {
-        let pace = (!self.backlog_stands(now)).then_some(&self.backlog);
-        self.scout.start(&self.session.cursors, |partition| consumer.known_end(partition), pace, now)
+        let main = match (self.cursors_stand, self.quota.backlog_pauses(now)) {
+            (true, _) => MainConsumer::Stands,
+            (_, true) => MainConsumer::Pauses(&self.backlog),
+            _ => MainConsumer::Reads(&self.backlog),
+        };
+        self.scout.start(&self.session.cursors, |partition| consumer.known_end(partition), main, now)
     }
 
     /// Looks at the outputs and the backlog, and starts or stops the scout.

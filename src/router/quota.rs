@@ -15,15 +15,22 @@ const MAX_STANDSTILL: Duration = Duration::from_secs(15);
 pub struct Quota {
     /// The first and the last time that a transaction was throttled, since the backlog last moved freely.
     throttled: Option<(Instant, Instant)>,
+    held_until: Option<Instant>,
 }
 
 impl Quota {
-    pub fn transaction_ended(&mut self, was_throttled: bool, had_backlog: bool, now: Instant) {
-        if was_throttled {
+    pub fn transaction_ended(&mut self, throttle: Option<Duration>, had_backlog: bool, now: Instant) {
+        self.held_until = throttle.map(|throttle| now + throttle.min(PAUSE));
+        if throttle.is_some() {
             self.throttled = Some((self.throttled.map_or(now, |(first, _)| first), now));
         } else if had_backlog {
             self.throttled = None;
         }
+    }
+
+    /// A batch that is sealed while the broker would hold it anyway shuts out the records that arrive meanwhile.
+    pub fn next_request_at(&self, wanted: Instant) -> Instant {
+        self.held_until.map_or(wanted, |time| time.max(wanted))
     }
 
     /// Whether a batch of the backlog is given up when it is throttled.
@@ -44,14 +51,15 @@ mod tests {
     fn the_backlog_pauses_while_transactions_are_throttled_but_not_for_ever() {
         let (mut quota, start) = (Quota::default(), Instant::now());
         assert!(quota.backlog_yields(start) && !quota.backlog_pauses(start));
-        quota.transaction_ended(true, true, start);
-        quota.transaction_ended(false, false, start);
+        quota.transaction_ended(Some(PAUSE / 2), true, start);
+        assert_eq!(quota.next_request_at(start), start + PAUSE / 2);
+        quota.transaction_ended(None, false, start);
         assert!(quota.backlog_pauses(start) && !quota.backlog_pauses(start + PAUSE));
 
         let late = start + MAX_STANDSTILL;
-        quota.transaction_ended(true, false, late);
+        quota.transaction_ended(Some(PAUSE), false, late);
         assert!(!quota.backlog_yields(late) && !quota.backlog_pauses(late));
-        quota.transaction_ended(false, true, late);
+        quota.transaction_ended(None, true, late);
         assert!(quota.backlog_yields(late));
     }
 }

@@ -35,6 +35,16 @@ pub struct Allowance<'a> {
     pub unwritable: &'a OutputSet,
 }
 
+/// Its pace tells the scout how far from the end it may start.
+#[derive(Clone, Copy)]
+pub enum MainConsumer<'a> {
+    Reads(&'a Backlog),
+    /// For a quota. Its pace then understates the scout's, which goes on where it was.
+    Pauses(&'a Backlog),
+    /// The scout begins at the cursor, and leaves it to [`Scout::review`] to find that too far.
+    Stands,
+}
+
 pub struct Scout {
     consumer: Box<dyn Lookahead>,
     metrics: OvertakeMetrics,
@@ -77,20 +87,27 @@ impl Scout {
         }
     }
 
-    /// `end_of` is as the main consumer knows it, and `main` is that consumer's pace. One that stands has none, so the
-    /// scout then begins at the cursor, and leaves it to [`Self::review`] to find that too far.
+    /// `end_of` is as the main consumer knows it.
     pub fn start(
         &mut self,
         cursors: &Cursors,
         end_of: impl Fn(&Partition) -> Option<i64>,
-        main: Option<&Backlog>,
+        main: MainConsumer<'_>,
         now: Instant,
     ) -> anyhow::Result<()> {
-        let share = |time| main.map_or(i64::MAX, |main| main.offsets_in(time) / cursors.iter().len().max(1) as i64);
+        let share = |backlog: &Backlog, time| backlog.offsets_in(time) / cursors.iter().len().max(1) as i64;
         let start = |cursor: &Cursor| {
-            let floor = cursor.first_takeable().max(self.bookmarks.get(&cursor.partition).copied().unwrap_or_default());
-            let is_near = end_of(&cursor.partition).is_none_or(|end| end - floor <= share(REACH));
-            (cursor.partition.clone(), if is_near { Start::At(floor) } else { Start::BeforeEnd(share(LOOKBACK)) })
+            let bookmark = self.bookmarks.get(&cursor.partition).copied().filter(|&at| at > cursor.first_takeable());
+            let floor = bookmark.unwrap_or(cursor.first_takeable());
+            let is_far = |backlog| end_of(&cursor.partition).is_some_and(|end| end - floor > share(backlog, REACH));
+            let start = match main {
+                MainConsumer::Pauses(_) if bookmark.is_some() => Start::At(floor),
+                MainConsumer::Reads(backlog) | MainConsumer::Pauses(backlog) if is_far(backlog) => {
+                    Start::BeforeEnd(share(backlog, LOOKBACK))
+                }
+                _ => Start::At(floor),
+            };
+            (cursor.partition.clone(), start)
         };
         self.consumer.start(&cursors.iter().map(start).collect::<Vec<_>>())?;
         if self.backlog.replace(Backlog::new(now)).is_none() {

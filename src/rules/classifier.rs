@@ -10,7 +10,7 @@ use super::program::Program;
 use super::rulings::{Ruling, Rulings};
 use crate::record::batch::{Splitter, Unsplit};
 use crate::record::splice::Splicer;
-use crate::record::{FieldSource, Payload, Reader, ReadingPlan, Record, Unroutable, Wanted, otlp};
+use crate::record::{FieldSource, Payload, Reader, Record, Unroutable, Wanted, otlp};
 use crate::topology::{Field, Name, Topology};
 
 /// Reads, scores and annotates records under one topology. It reuses its buffers, so keep it for many records.
@@ -63,7 +63,7 @@ impl Classifier {
         let annotations = || topology.annotate.keys().map(String::as_str);
         let wanted = Wanted {
             severity_paths: &topology.severity.paths,
-            fields: topology.fields.values().map(source_of).collect(),
+            fields: topology.fields.iter().map(|(name, field)| (name.as_str(), source_of(field))).collect(),
             annotations: annotations().collect(),
             batches: &topology.batches,
             time: reads_time,
@@ -73,7 +73,7 @@ impl Classifier {
         let splitter = Splitter::new(&topology.batches);
         let scorer = Scorer {
             program: Program::new(&topology),
-            reader: Reader::new(ReadingPlan::new(&wanted)),
+            reader: Reader::new(&wanted),
             splicer: Splicer::new(annotations()),
             rulings: Rulings::new(),
             annotations_expire: writes_now || topology.annotates_age(),
@@ -213,6 +213,7 @@ impl Topology {
     pub(crate) fn wanted_for_time(&self) -> Wanted<'_> {
         Wanted {
             wrappers: &self.wrappers,
+            patterns: self.text.patterns.iter().map(|pattern| &pattern.0).collect(),
             time: true,
             time_paths: &self.time.paths,
             zone: self.time.zone,

@@ -9,7 +9,7 @@ use super::clock::{Clock, time_text};
 use super::program::{Program, Verdict, tidy};
 use crate::record::splice::{self, RESERVED_MEMBERS, Splicer};
 use crate::record::trailer::{Source, Trailer};
-use crate::record::{Annotations, FieldValue, FieldValues, Notation, Payload, Reader, Severity, json};
+use crate::record::{Annotations, FieldValue, FieldValues, Notation, Payload, Rank, Reader, Severity, json};
 use crate::topology::{Name, Topology};
 
 /// The lane and score of one record. It borrows the record and its [`Classifier`](super::Classifier).
@@ -35,6 +35,12 @@ impl<'a> Decision<'a> {
     /// The severity that the rules saw.
     pub fn severity(&self) -> Severity {
         self.facts.verdict.severity
+    }
+
+    /// Whether the severity that was read is one that the program's own logger stated, and no stamp or hint.
+    pub fn is_stated(&self) -> bool {
+        let reading = self.facts.reader.reading();
+        reading.choice().winner.is_some_and(|index| reading.evidence()[index].rank == Rank::Stated)
     }
 
     /// The score before aging.

@@ -8,7 +8,7 @@ use chrono_tz::Tz;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 
-use super::condition::{Condition, Literal, Name, OneOrMore};
+use super::condition::{Condition, Literal, Name, OneOrMore, Pattern};
 use super::problem::{SourceFile, Span};
 use crate::record::Severity;
 
@@ -26,6 +26,8 @@ pub struct Topology {
     pub(crate) severity: SeverityReading,
     #[schemars(default)]
     pub(crate) time: TimeReading,
+    #[schemars(default)]
+    pub(crate) text: TextReading,
     /// More keys, beside built-in ones such as `log` and `message`, in which a shipper wraps the application's own record.
     #[schemars(default, with = "OneOrMore<String>")]
     pub(crate) wrappers: Vec<String>,
@@ -108,6 +110,15 @@ pub struct TimeReading {
     /// The zone of times that have no offset, such as `Europe/Berlin` or `UTC`.
     #[schemars(with = "Option<String>")]
     pub zone: Option<Tz>,
+}
+
+/// Additions to the built-in reading of text lines.
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct TextReading {
+    /// Regular expressions, of which the first that matches counts. Groups named `level`, `time` or after a field give those.
+    #[schemars(default, with = "OneOrMore<String>")]
+    pub patterns: Vec<Pattern>,
 }
 
 /// A table whose first matching case gives a value.

@@ -54,6 +54,8 @@ fn each_broken_rule_of_the_language_has_its_own_message() {
         ("prefix: auth.", r"regex: '\w{999}'", "too large"),
         ("  priority: lane", "  logtriage: lane", "writes the member `logtriage` itself"),
         ("  event_type: {", "  score: {}\n  event_type: {", "`score` is a built-in name"),
+        ("rules:", "text: { patterns: '(?<who>.+)' }\nrules:", "the group `who` is not `level`, `time` or a field"),
+        ("rules:", "text: { patterns: '(.+)' }\nrules:", "no named group"),
         ("    else: 20\n", "", "a rule needs `else`"),
     ] {
         let found = problems(&DEFAULT.replacen(from, to, 1));

@@ -3,6 +3,7 @@
 pub(super) mod input;
 mod moves;
 mod summary;
+mod unknown;
 
 use std::io::{self, IsTerminal, Write};
 use std::mem;
@@ -31,7 +32,7 @@ pub struct Args {
     files: Vec<PathBuf>,
     #[command(flatten)]
     topology: TopologyOption,
-    /// Count by lane, severity and rule case, and name the fields that no record has
+    /// Count by lane, severity and rule case, and show the fields that no record has and the records with no level
     #[arg(long, env = "LOGTRIAGE_SUMMARY", value_parser = BoolishValueParser::new())]
     summary: bool,
     /// Show the records that this older topology would give another lane; exits with 1 if there are any

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 
+use super::unknown::Unknown;
 use crate::record::Severity;
 use crate::rules::Decision;
 use crate::terminal::{Table, counted, excerpt};
@@ -18,6 +19,7 @@ pub struct Summary<'t> {
     severities: [u64; 8],
     cases: Vec<Vec<u64>>,
     fields_seen: Vec<bool>,
+    unknown: Unknown,
 }
 
 impl<'t> Summary<'t> {
@@ -31,6 +33,7 @@ impl<'t> Summary<'t> {
             severities: [0; 8],
             cases: topology.rules.iter().map(|rule| vec![0; rule.cases.len() + 1]).collect(),
             fields_seen: vec![false; topology.fields.len()],
+            unknown: Unknown::default(),
         }
     }
 
@@ -42,6 +45,9 @@ impl<'t> Summary<'t> {
             return;
         };
         let verdict = decision.facts.verdict;
+        if verdict.severity == Severity::Unknown {
+            self.unknown.count(decision.payload);
+        }
         self.wrapped += u64::from(decision.is_wrapped());
         self.lanes[verdict.lane] += 1;
         self.severities[verdict.severity as usize] += 1;
@@ -92,6 +98,7 @@ impl<'t> Summary<'t> {
             "severities": self.severity_counts().map(entry).collect::<Map<_, _>>(),
             "cases": self.case_counts().map(case).collect::<Vec<_>>(),
             "fields_never_seen": self.fields_never_seen(),
+            "unknown_shapes": self.unknown.commonest(),
         })
     }
 }
@@ -127,6 +134,7 @@ impl fmt::Display for Summary<'_> {
             }
             write!(formatter, "\n{cases}")?;
         }
+        write!(formatter, "{}", self.unknown)?;
         match &self.fields_never_seen()[..] {
             [] => Ok(()),
             fields => {

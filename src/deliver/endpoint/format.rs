@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::template::Template;
 use super::{LaneName, answer};
 use crate::deliver::parcel::{Outcome, Parcel};
-use crate::record::{Reader, ReadingPlan, Record, otlp};
+use crate::record::{Reader, Record, otlp};
 use crate::topology::Topology;
 
 pub enum Format {
@@ -31,7 +31,7 @@ impl Format {
         match self {
             Self::JsonLines => body.extend_from_slice(parcel.json_lines()),
             Self::Otlp(topology) => {
-                let mut reader = Reader::new(ReadingPlan::new(&topology.wanted_for_time()));
+                let mut reader = Reader::new(&topology.wanted_for_time());
                 for (_, record) in parcel.records() {
                     if !otlp::unflatten(record, &mut body) {
                         let reading = reader.read(&Record::new(record)).is_ok().then(|| reader.reading());

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::*;
 use crate::deliver::round::Round;
-use crate::record::{Reader, ReadingPlan};
+use crate::record::Reader;
 use crate::topology::Topology;
 
 const START_MS: i64 = 1_800_000_000_000;
@@ -27,7 +27,7 @@ impl World {
         let topology = Topology::parse("test.yaml", topology).unwrap();
         Self {
             scheduler: Scheduler::new(topology.aging.clone()),
-            reader: Reader::new(ReadingPlan::new(&topology.wanted_for_time())),
+            reader: Reader::new(&topology.wanted_for_time()),
             lanes: topology.lanes.iter().map(|_| (VecDeque::new(), Round::new(1))).collect(),
             now_ms: START_MS,
         }

@@ -76,10 +76,8 @@ pub fn report_throttling<C: DeliveryReports>(producer: &Client<C>) {
         throttle_ms: c_int,
         context: *mut c_void,
     ) {
-        if throttle_ms > 0 {
-            // SAFETY: the crate makes its context the client's opaque, and keeps it alive as long as the client.
-            unsafe { &*context.cast::<C>() }.throttled().store(true, Relaxed);
-        }
+        // SAFETY: the crate makes its context the client's opaque, and keeps it alive as long as the client.
+        unsafe { &*context.cast::<C>() }.throttle_ms().fetch_max(throttle_ms.unsigned_abs(), Relaxed);
     }
     // SAFETY: `rdkafka_op.c` reads the pointer for each response, and `rdkafka.c` calls it from a poll.
     unsafe {

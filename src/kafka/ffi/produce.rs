@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -42,8 +42,8 @@ pub struct Undelivered {
 pub trait DeliveryReports: ProducerContext<DeliveryOpaque = MaybeReceipt> {
     fn take_undelivered(&self) -> Option<Undelivered>;
 
-    /// Set when a broker says that a quota holds the client back.
-    fn throttled(&self) -> &AtomicBool;
+    /// The longest time for which a broker has said that a quota holds the client back.
+    fn throttle_ms(&self) -> &AtomicU32;
 }
 
 /// When a write is given up.
@@ -195,7 +195,7 @@ impl<C: DeliveryReports> BatchProducer<C> {
             if Instant::now() > limits.deadline {
                 return Err(Undelivered { code: RDKafkaErrorCode::MessageTimedOut, topic: String::new() });
             }
-            if limits.yields_to_quota && self.producer.context().throttled().load(Relaxed) {
+            if limits.yields_to_quota && self.producer.context().throttle_ms().load(Relaxed) > 0 {
                 return Err(Undelivered { code: RDKafkaErrorCode::ThrottlingQuotaExceeded, topic: String::new() });
             }
         }

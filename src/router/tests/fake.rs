@@ -184,8 +184,8 @@ impl Producer for Client {
         if kafka.producer_is_broken { Err(Failure::Transient(String::new())) } else { Ok(()) }
     }
 
-    fn was_throttled(&self) -> bool {
-        false
+    fn throttle(&self) -> Option<Duration> {
+        None
     }
 
     fn is_usable(&mut self) -> bool {

@@ -119,7 +119,7 @@ impl Checker<'_> {
         }
     }
 
-    fn pattern(&mut self, pattern: &str, fold_case: bool, node: &Node) -> Option<Pattern> {
+    pub(super) fn pattern(&mut self, pattern: &str, fold_case: bool, node: &Node) -> Option<Pattern> {
         for size in PATTERN_SIZES_BYTES {
             let Some(left) = self.pattern_budget_bytes.checked_sub(size) else { break };
             self.pattern_budget_bytes = left;
@@ -151,7 +151,7 @@ impl Checker<'_> {
         // Other level words would hide mistakes: `eror` is one, and `notice` would match every info record.
         match text.as_str() {
             "warning" => Some(Severity::Warn),
-            _ if names.contains(&text) => Some(Severity::from_word(text.as_bytes())),
+            _ if names.contains(&text) => Some(Severity::from_label(text.as_bytes())),
             _ => {
                 let problem = Problem::new(&node.span, format!("unknown severity `{text}`"));
                 let compares = text.starts_with(['<', '>']);

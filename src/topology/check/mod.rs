@@ -68,6 +68,7 @@ impl Checker<'_> {
             fields,
             severity: file.get("severity").and_then(|node| self.severity_reading(node)).unwrap_or_default(),
             time: file.get("time").and_then(|node| self.time_reading(node)).unwrap_or_default(),
+            text: file.get("text").and_then(|node| self.text_reading(node)).unwrap_or_default(),
             wrappers: self.paths(file.get("wrappers")),
             batches: self.paths(file.get("batches")),
             rules,
@@ -87,6 +88,9 @@ fn rules_hash(file: &values::Section<'_>) -> String {
     for key in ["fields", "severity", "time", "wrappers", "rules", "lanes", "aging", "annotate"] {
         crc.update(file.get(key).map(Node::to_json).unwrap_or_default().to_string().as_bytes());
     }
-    file.get("batches").inspect(|batches| crc.update(batches.to_json().to_string().as_bytes()));
+    // These count only where they are present, so that a file without them keeps its hash.
+    for section in ["batches", "text"].into_iter().filter_map(|key| file.get(key)) {
+        crc.update(section.to_json().to_string().as_bytes());
+    }
     format!("{:08x}", crc.sum())
 }

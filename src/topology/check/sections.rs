@@ -8,9 +8,12 @@ use super::Checker;
 use super::conditions::Stage;
 use super::names::TopicUse;
 use super::values::Section;
-use crate::record::ORIGINAL_SUFFIX;
 use crate::record::splice::RESERVED_MEMBERS;
-use crate::topology::description::{AgingStep, Expectation, Input, Overtake, SeverityReading, TimeReading};
+use crate::record::{LEVEL_GROUP, ORIGINAL_SUFFIX, TIME_GROUP};
+use crate::topology::condition::Pattern;
+use crate::topology::description::{
+    AgingStep, Expectation, Input, Overtake, SeverityReading, TextReading, TimeReading,
+};
 use crate::topology::yaml::{Key, Node, Value};
 use crate::topology::{Aging, Batch, Case, Example, Field, Lane, Literal, Name, Problem, Rule, ScoreEffect, Start};
 
@@ -67,6 +70,29 @@ impl Checker<'_> {
         let zones: Vec<_> = chrono_tz::TZ_VARIANTS.iter().map(|zone| (zone.name(), *zone)).collect();
         let zone = time.get("zone").and_then(|node| self.choice(node, &zones));
         Some(TimeReading { paths: self.paths(time.get("paths")), zone })
+    }
+
+    pub(super) fn text_reading(&mut self, node: &Node) -> Option<TextReading> {
+        let text = self.section::<TextReading>(node, "`text`")?;
+        Some(TextReading { patterns: self.each(text.get("patterns"), Self::text_pattern) })
+    }
+
+    fn text_pattern(&mut self, node: &Node) -> Option<Pattern> {
+        let text = self.text(node)?;
+        let pattern = self.pattern(&text, false, node)?;
+        let fields = self.names.iter().filter(|(_, (_, name))| matches!(name, Name::Field(_)));
+        let known: Vec<_> = fields.map(|(name, _)| name.as_str()).chain([LEVEL_GROUP, TIME_GROUP]).collect();
+        let groups: Vec<_> = pattern.0.capture_names().flatten().collect();
+        let problem = match groups.iter().find(|group| !known.contains(&group.to_lowercase().as_str())) {
+            Some(group) => Problem::new(&node.span, format!("the group `{group}` is not `level`, `time` or a field"))
+                .help(format!("to read it, declare it under `fields`, as `{group}: {{}}`")),
+            None if groups.is_empty() => {
+                Problem::new(&node.span, "this pattern has no named group, so it reads nothing")
+                    .help(r"name what it should read, as in (?<level>\w+)")
+            }
+            None => return Some(pattern),
+        };
+        self.report(problem)
     }
 
     pub(super) fn rules(&mut self, list: &Node) -> Vec<Rule> {
