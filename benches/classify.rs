@@ -62,13 +62,32 @@ fn reader(criterion: &mut Criterion) {
 
 fn rules(criterion: &mut Criterion) {
     measure(criterion, "rules/default", include_str!("../topology/default.yaml"), &records(200), false);
-    let cases: Vec<_> =
-        (0..500).map(|n| format!("{{ if: {{ event_type: {{ prefix: service{n}. }} }}, then: {n} }}")).collect();
-    let large = format!(
-        "{NO_RULES}fields: {{ event_type: {{}} }}\nrules: [{{ name: r, cases: [{}], else: 0 }}]",
-        cases.join(",")
-    );
-    measure(criterion, "rules/500-cases", &large, &records(200), false);
+    // The field differs in every record, so that no ruling is remembered and every record meets the table.
+    let distinct: Vec<_> = (records(200).iter().cycle().take(50_000).enumerate())
+        .map(|(n, record)| {
+            record.replace(r#""event_type":""#, &format!(r#""number":{},"event_type":"service{}."#, n * 7, n * 7))
+        })
+        .collect();
+    measure(criterion, "rules/default-distinct", include_str!("../topology/default.yaml"), &distinct, false);
+    let mut measure_cases = |name: &str, conditions: Vec<String>| {
+        let cases: Vec<_> = conditions.iter().map(|condition| format!("{{ if: {condition}, then: 1 }}")).collect();
+        let rules = format!("rules: [{{ name: r, cases: [{}], else: 0 }}]", cases.join(","));
+        let topology = format!("{NO_RULES}fields: {{ event_type: {{}}, number: {{}} }}\n{rules}");
+        measure(criterion, &format!("rules/{name}"), &topology, &distinct, false);
+    };
+    let list = |prefix: &str| (0..100_000).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>().join(",");
+    measure_cases("100000-numbers", vec![format!("{{ number: [{}] }}", list(""))]);
+    measure_cases("100000-texts", vec![format!("{{ event_type: [{}] }}", list("s"))]);
+    for (kind, condition) in [
+        ("equal", "{ event_type: serviceN.http.request }"),
+        ("prefix", "{ event_type: { prefix: serviceN. } }"),
+        ("suffix", "{ event_type: { suffix: N.http.request } }"),
+        ("contains", "{ event_type: { contains: viceN. } }"),
+        ("regex", r"{ event_type: { regex: '^serviceN\.[a-z]+\.req' } }"),
+        ("range", "{ number: { gte: N0, lte: N5 } }"),
+    ] {
+        measure_cases(&format!("5000-{kind}"), (1..=5_000).map(|n| condition.replace('N', &n.to_string())).collect());
+    }
 }
 
 fn splice(criterion: &mut Criterion) {

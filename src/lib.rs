@@ -25,6 +25,7 @@ mod heavy_hitters;
 mod ingest;
 mod kafka;
 mod metrics;
+mod overview;
 mod record;
 mod router;
 mod rules;

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 
+use console::Alignment;
+
 /// Spells out control characters, so that text can neither start a line nor steer the terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let steers = |character: char| {
@@ -40,13 +42,13 @@ impl Display for Table {
         let column = |index: usize| self.0.iter().filter_map(move |row| row.get(index));
         let is_number = |cell: &String| cell.trim_end_matches('%').parse::<f64>().is_ok() || cell.is_empty();
         let layout = |index| {
-            let width = column(index).map(|cell| cell.chars().count()).max().unwrap_or(0);
+            let width = column(index).map(|cell| console::measure_text_width(cell)).max().unwrap_or(0);
             (width, column(index).count() > 1 && column(index).skip(1).all(is_number))
         };
         let layouts: Vec<_> = (0..self.0.iter().map(Vec::len).max().unwrap_or(0)).map(layout).collect();
         for row in &self.0 {
             let cell = |(cell, &(width, right)): (&String, &(usize, bool))| {
-                if right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+                console::pad_str(cell, width, if right { Alignment::Right } else { Alignment::Left }, None).into_owned()
             };
             writeln!(formatter, "{}", row.iter().zip(&layouts).map(cell).collect::<Vec<_>>().join("  ").trim_end())?;
         }

@@ -81,6 +81,8 @@ fn exit_codes_tell_findings_from_failures() {
         ("echo FATAL | logtriage classify --against topology/severity.yaml", 0),
         ("echo FATAL | logtriage classify --against topology/multi-criteria.yaml", 1),
         ("logtriage explain </dev/null", 2),
+        ("logtriage explain docs/smaple.log", 2),
+        ("logtriage replay --brokers localhost:1", 2),
     ] {
         assert_eq!(shell(line).0, code, "{line}");
     }
@@ -155,7 +157,20 @@ fn a_record_cannot_steer_the_terminal() {
 
 #[test]
 fn help_has_an_example_for_each_command_and_shows_no_secret() {
-    for command in ["demo", "run", "deliver", "check", "classify", "explain", "audit", "schema", "completions"] {
+    for command in [
+        "demo",
+        "run",
+        "deliver",
+        "check",
+        "classify",
+        "explain",
+        "audit",
+        "status",
+        "top",
+        "replay",
+        "schema",
+        "completions",
+    ] {
         let secrets = "LOGTRIAGE_PROPERTIES=hunter2 LOGTRIAGE_INGEST_TOKEN=hunter2 LOGTRIAGE_HEADERS=hunter2 LOGTRIAGE_TO=hunter2";
         let (_, help) = shell(&format!("{secrets} logtriage {command} --help"));
         assert!(
@@ -210,4 +225,21 @@ fn the_advice_for_records_with_no_level_gives_them_one() {
             .unwrap();
         assert_eq!(summary(&format!("-t {}", topology.display()))[0]["severities"]["ERROR"], 2, "{shape}");
     }
+}
+
+#[test]
+fn a_summary_is_printed_at_ctrl_c() {
+    let mut classify = Command::new(BINARY)
+        .args(["classify", "--summary", "--json"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut stream = classify.stdin.take().unwrap();
+    // More than a pipe holds, so that the command has begun to read.
+    stream.write_all("FATAL no database\n".repeat(100_000).as_bytes()).unwrap();
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(classify.id() as i32), nix::sys::signal::SIGINT).unwrap();
+    let output = classify.wait_with_output().unwrap();
+    let summary: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(output.status.code() == Some(130) && summary["lanes"]["critical"].as_u64() > Some(0), "{summary}");
 }

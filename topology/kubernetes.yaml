@@ -12,6 +12,8 @@ fields:
   namespace: { paths: [kubernetes.namespace_name], default: unknown }
   app: { paths: [kubernetes.labels.app.kubernetes.io/name, kubernetes.labels.app] }
   criticality: { paths: [kubernetes.labels.criticality], default: standard }
+  pod: { paths: [kubernetes.pod_name] }
+  trace_id: {}
   status: { paths: [http.status, res.statusCode, status] }
   path: { paths: [http.path, req.url, path] }
   agent: { paths: [http.user_agent, req.headers.user-agent, user_agent] }
@@ -46,6 +48,8 @@ lanes:
     topic: logs-critical
     if: { score: { gte: 100 } }
     batch: { count: 1 }
+    # One pod in a crash loop cannot fill the lane.
+    limit: { records: 100, per: 1m, by: [pod], overflow: high }
   - name: high
     topic: logs-high
     if: { score: { gte: 50 } }
@@ -56,6 +60,12 @@ lanes:
     if:
       - { path: [/healthz, /readyz, /livez] }
       - { agent: { prefix: kube-probe/ } }
+  # A trace is kept or dropped whole.
+  - name: debug
+    topic: logs-debug
+    if: { severity: [trace, debug] }
+    sample: { keep: 10%, by: trace_id }
+    batch: { period: 5s }
   - name: normal
     topic: logs-normal
     if: { score: { gte: 20 } }

@@ -6,9 +6,10 @@ use super::record_set::RecordSet;
 use crate::kafka::Partition;
 
 /// Where a record of the input should be.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Expected {
-    In(usize),
+    /// In one of these outputs.
+    In(Range<usize>),
     Dropped,
     Unknown,
 }
@@ -20,6 +21,8 @@ pub struct Ledger {
     /// Those that went ahead of them, ascending.
     ahead: Vec<i64>,
     seen: RecordSet,
+    /// A replay can give such a record a lane too, which then supersedes it.
+    dead_letters: RecordSet,
     /// For each output topic, the time after which retention has left it whole; `None` if it has removed nothing.
     horizons: Vec<Option<i64>>,
     /// For each output topic, the lowest offset that is known to have been routed after its horizon. A later
@@ -40,6 +43,7 @@ impl Ledger {
             routed,
             ahead,
             seen: RecordSet::default(),
+            dead_letters: RecordSet::default(),
             sure_from: horizons.iter().map(|horizon| if horizon.is_some() { i64::MAX } else { 0 }).collect(),
             horizons,
             present: 0,
@@ -51,7 +55,17 @@ impl Ledger {
     }
 
     pub(super) fn found_in_output(&mut self, offset: i64, index: Option<u32>, routed_ms: i64) {
-        if !self.seen.insert(offset, index) {
+        let is_new = self.seen.insert(offset, index);
+        self.found(offset, index, is_new, routed_ms);
+    }
+
+    pub(super) fn found_dead_letter(&mut self, offset: i64, index: Option<u32>, routed_ms: i64) {
+        let is_new = self.dead_letters.insert(offset, index);
+        self.found(offset, index, is_new, routed_ms);
+    }
+
+    fn found(&mut self, offset: i64, index: Option<u32>, is_new: bool, routed_ms: i64) {
+        if !is_new && offset >= self.routed.start {
             self.doubled.insert(offset, index);
         }
         for (horizon, sure_from) in self.horizons.iter().zip(&mut self.sure_from) {
@@ -82,7 +96,8 @@ impl Ledger {
 
     /// Whether the output has a record that stands for the whole value, so that it need not be split.
     pub(super) fn found_whole(&mut self, offset: i64) -> bool {
-        let is_present = self.seen.contains(offset, None);
+        let is_present =
+            self.seen.contains(offset, None) || (self.dead_letters.contains(offset, None) && !self.has_part_of(offset));
         self.present += u64::from(is_present);
         if is_present && self.seen.has_part_of(offset) {
             self.doubled.insert(offset, None);
@@ -94,17 +109,25 @@ impl Ledger {
         self.seen.has_part_of(offset)
     }
 
-    pub(super) fn found_in_input(&mut self, offset: i64, index: Option<u32>, arrived_ms: i64, expected: Expected) {
+    /// Tells whether it is missing.
+    pub(super) fn found_in_input(
+        &mut self,
+        offset: i64,
+        index: Option<u32>,
+        arrived_ms: i64,
+        expected: Expected,
+    ) -> bool {
+        let would_be_there =
+            |output: usize| offset >= self.sure_from[output] && Some(arrived_ms) > self.horizons[output];
         match expected {
-            _ if self.seen.contains(offset, index) => self.present += 1,
+            _ if self.seen.contains(offset, index) || self.dead_letters.contains(offset, index) => self.present += 1,
             // It was split under other rules, so there is no telling what it held.
             _ if index.is_none() && self.has_part_of(offset) => self.unchecked += 1,
             Expected::Dropped => self.dropped += 1,
-            Expected::In(output) if offset >= self.sure_from[output] && Some(arrived_ms) > self.horizons[output] => {
-                self.missing.insert(offset, index);
-            }
+            Expected::In(outputs) if outputs.clone().all(would_be_there) => return self.missing.insert(offset, index),
             Expected::In(_) | Expected::Unknown => self.unchecked += 1,
         }
+        false
     }
 }
 
@@ -135,7 +158,12 @@ mod tests {
         ] {
             // Offset 12 arrived in time to have overtaken before the horizon.
             let arrived_ms = if offset == 12 { 999 } else { 1_001 };
-            ledger.found_in_input(offset, None, arrived_ms, output.map_or(Expected::Dropped, Expected::In));
+            ledger.found_in_input(
+                offset,
+                None,
+                arrived_ms,
+                output.map_or(Expected::Dropped, |it| Expected::In(it..it + 1)),
+            );
         }
         assert_eq!((ledger.present, ledger.dropped, ledger.unchecked), (3, 1, 3));
         assert_eq!(ledger.missing.runs().map(|run| run.offsets).collect::<Vec<_>>(), [2..=2, 6..=7, 14..=14]);

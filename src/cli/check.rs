@@ -11,7 +11,7 @@ use crate::kafka::Cluster;
 use crate::router::Preflight;
 use crate::rules::warnings;
 use crate::terminal::{Table, counted};
-use crate::topology::{LoadError, Topology};
+use crate::topology::{ALLOW, LoadError, Topology};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         return Ok(Verdict::fine_if(ok));
     }
     if !warnings.is_empty() {
-        eprintln!("{warnings}\n");
+        eprintln!("{warnings}\n\nto accept a warning, end its line with `{ALLOW}`\n");
     }
     preflight.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     preflight.errors.iter().for_each(|error| eprintln!("error: {error}"));
@@ -93,6 +93,11 @@ fn lanes(topology: &Topology) -> Table {
             &lane.batch,
             &crate::terminal::excerpt(condition.as_bytes(), 80),
         ]);
+        topology.storm_control(lane).inspect(|control| table.row([&"", &"", &"", control]));
+    }
+    for copy in &topology.copies {
+        let condition = copy.condition.as_ref().map_or("(all)", |condition| &condition.text);
+        table.row([&copy.name, &copy.topic, &"as a copy", &crate::terminal::excerpt(condition.as_bytes(), 80)]);
     }
     table
 }

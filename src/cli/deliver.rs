@@ -6,14 +6,16 @@ use std::sync::Arc;
 use anyhow::{bail, ensure};
 use tracing::info;
 
+use super::Verdict;
 use super::deliver_to::EndpointOptions;
 use super::instance;
 use super::options::{KafkaOptions, LogOptions, TopologyOption, address};
 use super::startup::Startup;
-use crate::deliver::{Delivery, Destination};
+use crate::deliver::{Delivery, Destination, Redelivery, default_group};
 use crate::kafka::{Publisher, Right};
 use crate::metrics::{DeliverMetrics, Registry};
 use crate::service::Service;
+use crate::terminal::counted;
 use crate::topology::{Lane, Start, Topology};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -41,6 +43,9 @@ pub struct Args {
     /// A name that no other replica has, and that survives a restart [default: from the host's name]
     #[arg(long, env = "LOGTRIAGE_INSTANCE", value_name = "NAME", value_parser = instance::parse)]
     instance: Option<String>,
+    /// In place of the lanes, deliver the records that this group's destination refused, and then stop
+    #[arg(long, env = "LOGTRIAGE_REFUSED", conflicts_with = "lanes", value_parser = clap::builder::BoolishValueParser::new())]
+    refused: bool,
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, env = "LOGTRIAGE_METRICS_ADDR", value_name = "ADDRESS", value_parser = address)]
     metrics_addr: Option<SocketAddr>,
@@ -54,13 +59,13 @@ pub struct Args {
     logging: LogOptions,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
+pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     args.logging.start();
     let topology = args.topology.load()?;
     let lanes = chosen_lanes(&topology, &args.lanes)?;
     let format = args.endpoint.format(&topology)?;
     let connection = args.kafka.connection()?;
-    let group = args.group.clone().unwrap_or_else(|| format!("{}-deliver", topology.input.group));
+    let group = args.group.clone().unwrap_or_else(|| default_group(&topology));
     let (service, registry) = (Service::start()?, Registry::new(&topology));
     let metrics = DeliverMetrics::new(&registry, &group);
     let metrics_addr = args.metrics_addr.map(|address| service.serve_metrics(address, registry)).transpose()?;
@@ -70,7 +75,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
     let (lanes, topics): (Vec<_>, Vec<_>) = lanes.into_iter().unzip();
     let prepared = args.startup.prepare(&connection, &group, &service.status, |cluster| cluster.topics(&topics))?;
-    let Some((cluster, topics)) = prepared else { return Ok(()) };
+    let Some((cluster, topics)) = prepared else { return Ok(Verdict::Fine) };
     // Progress counts records, so it would mark the wrong ones once some are compacted away.
     if let Some(topic) = topics.iter().find(|topic| topic.config.as_ref().is_ok_and(|config| config.compacted)) {
         bail!("`{}` is compacted, which would lose undelivered records; set cleanup.policy=delete", topic.name);
@@ -89,6 +94,19 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
         None => ("stdout".to_owned(), Destination::stdout()?),
     };
+    if args.refused {
+        let (connection, dead_letters, group) = (&connection, &topology.dead_letter, &group);
+        let (destination, status) = (&destination, &service.status);
+        let counts =
+            Redelivery { connection, dead_letters, group, destination, records_per_second: args.rate, status }.run()?;
+        info!(
+            "delivered {} to {target}; {} refused again, {} cut",
+            counted(counts.delivered, "record"),
+            counts.refused,
+            counts.cut
+        );
+        return Ok(Verdict::fine_if(counts.refused + counts.cut == 0));
+    }
     let names = lanes.iter().map(|lane| lane.name.as_str()).collect::<Vec<_>>().join(", ");
     info!("delivering {names} to {target}, in the groups `{group}.*`");
     let delivery = Delivery {
@@ -102,7 +120,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         metrics,
         status: Arc::clone(&service.status),
     };
-    delivery.run(cluster, &destination)
+    delivery.run(cluster, &destination).map(|()| Verdict::Fine)
 }
 
 /// In the topology's order, whatever the order of `names`.

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -11,18 +12,20 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::classify::input;
-use super::options::{JsonOption, TopologyOption};
+use super::classify::input::{self, Event};
+use super::classify::live;
+use super::options::{JsonOption, KafkaOptions, TopologyOption};
 use super::print;
 use crate::record::dead_letter::DeadReason;
+use crate::record::trailer::Source;
 use crate::record::{HeaderBuf, Payload, Place, Reader, Record};
-use crate::rules::{Classified, Classifier, Decision};
+use crate::rules::{Classified, Classifier, Decision, StormControl};
 use crate::terminal::{Table, counted, excerpt};
-use crate::topology::{Name, ScoreEffect};
+use crate::topology::{Name, ScoreEffect, is_name_character};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A record, or a file of records [default: stdin]
+    /// A record, a file of records, or with --brokers a source such as logs-raw/3/1234 [default: stdin]
     record: Option<OsString>,
     #[command(flatten)]
     topology: TopologyOption,
@@ -34,10 +37,15 @@ pub struct Args {
     age: Option<Duration>,
     #[command(flatten)]
     output: JsonOption,
+    #[command(flatten)]
+    kafka: KafkaOptions,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let mut classifier = Classifier::reading_time(args.topology.load()?);
+    let topology = args.topology.load()?;
+    let mut classifier = Classifier::reading_time(Arc::clone(&topology));
+    let source = args.record.as_ref().filter(|it| !Path::new(it).is_file()).and_then(|it| Source::parse(it.as_bytes()));
+    let source = source.filter(|source| source.topic.chars().all(is_name_character));
     let mut headers = HeaderBuf::default();
     for header in &args.headers {
         let (name, value) = header.split_once('=').context("--header takes NAME=VALUE")?;
@@ -50,7 +58,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 .age
                 .and_then(|age| now.checked_sub_signed(chrono::TimeDelta::from_std(age).ok()?))
                 .or(decision.facts.time);
-            Explanation::of(&mut decision, index)
+            Explanation::of(&mut decision, index, source.map(|source| Source { index, ..source }))
         });
         let separator = if explained > 0 { "\n────\n\n" } else { "" };
         explained += 1;
@@ -63,23 +71,38 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             (Err(reason), false) => print(format_args!("{separator}{reason}, so it becomes a dead letter\n")),
         }
     };
-    let mut explain = |value: &[u8]| {
+    let wanted_index = source.and_then(|source| source.index);
+    let mut explain = |value: &Record<'_>| {
         let (now, mut reported) = (Utc::now(), Ok(()));
-        classifier.classify_each(&Record { headers: headers.view(), ..Record::new(value) }, now, |classified| {
-            if reported.is_ok() {
+        let headers = if args.headers.is_empty() { value.headers } else { headers.view() };
+        classifier.classify_each(&Record { headers, ..*value }, now, |classified| {
+            if reported.is_ok() && wanted_index.is_none_or(|index| classified.index == Some(index)) {
                 reported = report(classified, now);
             }
         });
         reported
     };
-    match &args.record {
-        Some(record) if record != "-" && !Path::new(record).is_file() => explain(record.as_bytes())?,
-        file => input::for_each_record(&Vec::from_iter(file.iter().map(Into::into)), false, |event| {
-            event.record().map_or(Ok(()), &mut explain)
-        })?,
+    match (&args.record, source) {
+        (_, Some(source)) => live::look_up(&args.kafka.connection()?, &topology, source, explain)?,
+        (Some(record), _) if record != "-" && !Path::new(record).is_file() && !is_file_name(record.as_bytes()) => {
+            explain(&Record::new(record.as_bytes()))?;
+        }
+        (file, _) => {
+            input::for_each_record(&Vec::from_iter(file.iter().map(Into::into)), false, |event| match event {
+                Event::Record(value) => explain(&value),
+                Event::Pause => Ok(()),
+            })?
+        }
     }
     ensure!(explained > 0, "there is no record to explain");
     Ok(())
+}
+
+/// One word with a slash or a file's ending is no log record, so a file that is not there is an error.
+fn is_file_name(text: &[u8]) -> bool {
+    let endings = [".log", ".json", ".jsonl", ".ndjson", ".txt", ".gz", ".binpb"];
+    text.iter().all(|byte| !byte.is_ascii() || byte.is_ascii_alphanumeric() || b"/._-~".contains(byte))
+        && (text.contains(&b'/') || endings.iter().any(|ending| text.to_ascii_lowercase().ends_with(ending.as_bytes())))
 }
 
 #[derive(Serialize)]
@@ -102,6 +125,11 @@ struct Explanation {
     lane: String,
     lane_if: Option<String>,
     topic: Option<String>,
+    /// What the lane's sample and limit do.
+    storm_control: Option<String>,
+    /// Whether the lane's sample keeps this record, where that can be told.
+    kept_by_sample: Option<bool>,
+    copies: Vec<String>,
     output: String,
 }
 
@@ -133,10 +161,11 @@ struct RuleStep {
 }
 
 impl Explanation {
-    fn of(decision: &mut Decision<'_>, index: Option<u32>) -> Self {
+    fn of(decision: &mut Decision<'_>, index: Option<u32>, source: Option<Source<'_>>) -> Self {
         let mut output = Vec::new();
         decision.write(&mut output);
         let facts = &decision.facts;
+        let lane = &facts.topology.lanes[facts.lane];
         let field = |(index, name): (usize, &String)| FieldReading {
             name: name.clone(),
             value: facts.value(Name::Field(index)),
@@ -171,11 +200,15 @@ impl Explanation {
             score: facts.value(Name::Score),
             aged_score: facts.value(Name::AgedScore),
             lane: decision.lane().to_owned(),
-            lane_if: facts.topology.lanes[facts.verdict.lane]
-                .condition
-                .as_ref()
-                .map(|condition| condition.text.clone()),
+            lane_if: lane.condition.as_ref().map(|condition| condition.text.clone()),
             topic: decision.topic().map(str::to_owned),
+            storm_control: facts.topology.storm_control(lane),
+            kept_by_sample: lane.sample.and_then(|sample| {
+                let is_by_field = sample.by.is_some_and(|field| facts.has_field(field));
+                let source = source.or(is_by_field.then_some(Source { topic: "", partition: 0, offset: 0, index }))?;
+                Some(StormControl::default().keeps(decision, source))
+            }),
+            copies: decision.copies().map(|copy| facts.topology.copies[copy].topic.clone()).collect(),
             output: String::from_utf8_lossy(&output).into_owned(),
         }
     }
@@ -276,6 +309,15 @@ impl fmt::Display for Explanation {
         let why =
             self.lane_if.as_ref().map_or("no lane above it holds".to_owned(), |condition| format!("if {condition}"));
         result.row([&"lane", &format!("{} → {} ({why})", self.lane, self.topic.as_deref().unwrap_or("dropped"))]);
+        if let Some(control) = &self.storm_control {
+            let fate = self.kept_by_sample.map_or("", |is_kept| {
+                if is_kept { "; its sample keeps this one" } else { "; its sample drops this one" }
+            });
+            result.row([&"", &format!("there, the router {control}{fate}")]);
+        }
+        if !self.copies.is_empty() {
+            result.row([&"copies", &self.copies.join(", ")]);
+        }
         result.row([&"output", &excerpt(self.output.as_bytes(), 1000)]);
         write!(formatter, "{result}")
     }

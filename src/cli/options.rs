@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+use chrono::{DateTime, TimeDelta, Utc};
 use clap::builder::BoolishValueParser;
 
-use crate::kafka::Connection;
+use crate::kafka::{Connection, Window};
 use crate::rules::run_examples;
 use crate::service::{LogFormat, start_logging};
 use crate::topology::{LoadError, Topology};
@@ -37,6 +38,42 @@ pub struct JsonOption {
     /// Report as JSON, for scripts
     #[arg(long, env = "LOGTRIAGE_JSON", value_parser = BoolishValueParser::new())]
     pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct WindowOptions {
+    /// Only input from this time on, by its Kafka timestamp: an age such as 10m, or a time such as 2026-03-14T09:00:00Z
+    #[arg(long, env = "LOGTRIAGE_SINCE", value_name = "TIME", value_parser = time_ms)]
+    pub since: Option<i64>,
+    /// Only input before this time
+    #[arg(long, env = "LOGTRIAGE_UNTIL", value_name = "TIME", value_parser = time_ms)]
+    pub until: Option<i64>,
+}
+
+impl WindowOptions {
+    pub fn window(&self) -> anyhow::Result<Window> {
+        anyhow::ensure!(
+            self.until.is_none() || self.since < self.until,
+            "--since must be earlier than --until, as in --since 2h --until 1h"
+        );
+        Ok(Window { since_ms: self.since, until_ms: self.until })
+    }
+}
+
+fn time_ms(text: &str) -> Result<i64, &'static str> {
+    // humantime reads a capital M as months, which nobody means here.
+    let age = humantime::parse_duration(&text.to_lowercase()).ok().and_then(|age| TimeDelta::from_std(age).ok());
+    let time = age.and_then(|age| Utc::now().checked_sub_signed(age)).or_else(|| text.parse::<DateTime<Utc>>().ok());
+    Ok(time
+        .ok_or("expected an age such as 10m, or a time with its offset, such as 2026-03-14T09:00:00Z")?
+        .timestamp_millis())
+}
+
+#[derive(clap::Args)]
+pub struct AlsoOption {
+    /// The topic of a lane that the topology no longer has
+    #[arg(long = "also", env = "LOGTRIAGE_ALSO", value_name = "TOPIC", value_delimiter = ',')]
+    pub topics: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -103,6 +140,10 @@ pub fn progress(template: &str) -> indicatif::ProgressBar {
     let style = indicatif::ProgressStyle::with_template(template)
         .unwrap_or_else(|_| indicatif::ProgressStyle::default_spinner());
     indicatif::ProgressBar::no_length().with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+pub fn record_progress() -> indicatif::ProgressBar {
+    progress("{msg} {wide_bar} {human_pos}/{human_len}, {eta} left")
 }
 
 /// Parses `host:port`.

@@ -1,7 +1,7 @@
 //! `logtriage run`.
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::ensure;
 use clap::builder::BoolishValueParser;
@@ -13,8 +13,7 @@ use super::startup::Startup;
 use crate::ingest::{self, Ingest};
 use crate::kafka::Right;
 use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
-use crate::router::{Creation, Preflight, Router, RulesFile};
-use crate::rules::CurrentRules;
+use crate::router::{Creation, CurrentPlan, Plan, Preflight, Reloads, Router, RulesFile};
 use crate::service::{Service, listen};
 use crate::topology::Topology;
 
@@ -96,9 +95,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let connection = args.kafka.connection()?;
     let ingest = args.ingest.bind()?;
     let (service, registry) = (Service::start()?, Registry::new(&topology));
-    let (metrics, rules) = (RouterMetrics::new(&registry), CurrentRules::new(Arc::clone(&topology)));
-    let mut file = (args.topology.path.clone()).map(|path| RulesFile::new(path, rules.clone(), metrics.clone()));
-    service.on_tick_or_hangup(move |forced| file.iter_mut().for_each(|file| file.look(forced)))?;
+    let metrics = RouterMetrics::new(&registry);
+    // It is filled once Kafka has answered. Until then a hangup must not end the process.
+    let file = Arc::new(Mutex::new(None::<RulesFile>));
+    let watched = Arc::clone(&file);
+    service.on_tick_or_hangup(move |forced| {
+        watched.lock().iter_mut().flat_map(|file| file.as_mut()).for_each(|file| file.look(forced))
+    })?;
     let metrics_addr = service.serve_metrics(args.metrics_addr, registry.clone())?;
     let instance = args.instance.clone().unwrap_or_else(|| instance::on_this_host(metrics_addr.port()));
 
@@ -110,6 +113,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let Some((cluster, topics)) = prepared else { return Ok(()) };
     info!("logtriage {} is `{instance}`, with metrics on http://{metrics_addr}/metrics", env!("CARGO_PKG_VERSION"));
     announce(&topology);
+    let plan = CurrentPlan::new(Plan { topology, topics: topics.clone() });
+    if let (Some(path), Ok(mut file)) = (args.topology.path.clone(), file.lock()) {
+        let reloads = Reloads { connection: connection.clone(), creation, has_ingest: ingest.is_some() };
+        *file = Some(RulesFile::new(path, plan.clone(), reloads, metrics.clone()));
+    }
     if let Some((listener, settings)) = ingest {
         let input = &topics.inputs[0].name;
         ensure!(
@@ -118,20 +126,18 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         );
         info!("taking logs on http://{}/logs", listener.local_addr()?);
         let ends = [&topics.inputs[0], &topics.dead_letter];
-        let ingest = Ingest::new(settings, &connection, ends, rules.clone(), IngestMetrics::new(&registry))?;
+        let ingest = Ingest::new(settings, &connection, ends, plan.rules.clone(), IngestMetrics::new(&registry))?;
         service.serve(listener, ingest.routes())?;
     }
     let status = Arc::clone(&service.status);
     Router {
         connection,
-        topology,
-        topics,
+        plan,
         instance,
         memory_bytes: args.memory,
         max_inflated_bytes: args.max_inflated,
         metrics,
         status,
-        rules,
     }
     .run(cluster)?;
     service.finish();
@@ -149,5 +155,6 @@ fn announce(topology: &Topology) {
     for lane in &topology.lanes {
         info!("lane {}: {}, {}", lane.name, lane.topic.as_deref().unwrap_or("dropped"), lane.batch);
     }
+    topology.copies.iter().for_each(|copy| info!("copy {}: {}", copy.name, copy.topic));
     info!("dead letters: {}", topology.dead_letter);
 }

@@ -13,7 +13,8 @@ use anyhow::ensure;
 
 use super::endpoint::{Endpoint, LaneName};
 use super::lane::{Batching, Flight};
-use super::parcel::Outcome;
+use super::parcel::{Outcome, Parcel, Verdict};
+use super::retries::{Attempt, Standing};
 use crate::topology::Batch;
 
 /// About what a pipe holds, so that little stands between an urgent record and a slow reader.
@@ -109,6 +110,20 @@ impl Destination {
                 });
             }
         }
+    }
+
+    /// For a parcel of one record, while no other is under way.
+    pub(super) fn send_and_wait(
+        &self,
+        name: &Arc<LaneName>,
+        parcel: Parcel,
+        standing: Standing,
+    ) -> anyhow::Result<Verdict> {
+        self.send(0, name, Flight::alone(Attempt::alone(parcel, standing)));
+        Ok(match self.landings.recv()?.outcome? {
+            Outcome::Whole(verdict) => verdict,
+            Outcome::Each(verdicts) => verdicts.into_iter().collect(),
+        })
     }
 
     pub(super) fn landings(&self) -> impl Iterator<Item = Landing> {

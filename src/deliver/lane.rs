@@ -53,6 +53,13 @@ pub struct Flight {
     is_overdue: bool,
 }
 
+impl Flight {
+    /// One that no lane waits for.
+    pub fn alone(attempt: Attempt) -> Self {
+        Self { attempt, session: 0, is_overdue: false }
+    }
+}
+
 pub struct Lane {
     pub round: Round,
     pub partitions: BTreeMap<i32, Progress>,

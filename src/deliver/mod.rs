@@ -8,6 +8,7 @@ mod lane;
 mod lane_consumer;
 mod parcel;
 mod progress;
+mod refused;
 mod retries;
 mod round;
 mod schedule;
@@ -19,6 +20,7 @@ use std::time::Instant;
 
 pub use destination::{Destination, Limits};
 pub use endpoint::{Endpoint, EndpointSettings, Format, Template};
+pub use refused::Redelivery;
 
 use crate::kafka::{Cluster, Connection, Prefetch, Subscription, TopicInfo};
 use crate::metrics::DeliverMetrics;
@@ -32,6 +34,14 @@ use lane_consumer::LaneConsumer;
 use progress::Progress;
 
 const PREFETCH: Prefetch = Prefetch::of(4 << 20);
+
+pub fn default_group(topology: &Topology) -> String {
+    format!("{}-deliver", topology.input.group)
+}
+
+pub fn lane_group(group: &str, lane: &str) -> String {
+    format!("{group}.{lane}")
+}
 
 pub struct Delivery<'a> {
     pub connection: &'a Connection,
@@ -63,7 +73,7 @@ impl Delivery<'_> {
     }
 
     fn subscription(&self, lane: &str, topic: &TopicInfo) -> anyhow::Result<Subscription> {
-        let group = format!("{}.{lane}", self.group);
+        let group = lane_group(&self.group, lane);
         let starts = match self.start {
             Start::Earliest => HashMap::new(),
             Start::Latest => Cluster::reach(self.connection, &group)?.latest_starts(std::slice::from_ref(topic))?,

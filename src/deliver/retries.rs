@@ -51,6 +51,12 @@ pub struct Attempt {
     serial: u64,
 }
 
+impl Attempt {
+    pub fn alone(parcel: Parcel, standing: Standing) -> Self {
+        Self { parcel, standing, serial: 1 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Delivered,

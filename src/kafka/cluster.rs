@@ -17,9 +17,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use super::connection::Connection;
 use super::context::{Context, KafkaClient};
 use super::fetcher::CONSUMER_FIXED;
-use super::ffi;
-use super::offsets::{Committed, commit_list, committed, watermarks};
-use super::partition::Partition;
+use super::ffi::{self, GroupMember};
+use super::offsets::{Committed, commit_list, committed, offsets_at, watermarks};
+use super::partition::{Partition, Ranges};
 use super::topic::{NewTopic, TopicConfig, TopicInfo, TopicState};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,7 +48,6 @@ pub struct Layout {
     pub in_sync: usize,
 }
 
-/// Holding one proves that a broker has answered.
 pub struct Cluster {
     connection: Connection,
     /// It never joins `group`; it only reads the group's offsets.
@@ -59,13 +58,29 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn reach(connection: &Connection, group: &str) -> anyhow::Result<Self> {
-        let fixed = [&CONSUMER_FIXED[..], &[("group.id", group)]].concat();
-        let probe: BaseConsumer<Context> = connection.client(&[], &fixed)?;
+    /// For a cluster that has been reached before. It waits for nothing.
+    pub fn connect(connection: &Connection, group: &str) -> anyhow::Result<Self> {
+        Self::with(connection, &[("group.id", group)])
+    }
+
+    /// The same, but its offsets are the last that were committed, and it never waits for an open transaction.
+    pub fn glance(connection: &Connection, group: &str) -> anyhow::Result<Self> {
+        Self::with(connection, &[("group.id", group), ("isolation.level", "read_uncommitted")])
+    }
+
+    fn with(connection: &Connection, fixed: &[(&str, &str)]) -> anyhow::Result<Self> {
+        let probe: BaseConsumer<Context> = connection.client(&[], &[&CONSUMER_FIXED[..], fixed].concat())?;
         probe.context().inbox().quiet = true;
+        Ok(Self { connection: connection.clone(), probe, admin: OnceLock::new(), group_denied: false.into() })
+    }
+
+    /// Waits until a broker has answered.
+    pub fn reach(connection: &Connection, group: &str) -> anyhow::Result<Self> {
+        let cluster = Self::connect(connection, group)?;
+        let probe = &cluster.probe;
         let deadline = Instant::now() + REACH_TIMEOUT;
         while probe.client().fetch_cluster_id(Duration::from_millis(100)).is_none() {
-            ffi::serve_events(&probe).for_each(drop);
+            ffi::serve_events(probe).for_each(drop);
             let trouble = probe.context().inbox().last_trouble.clone();
             if matches!(trouble, Some((RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL, _))) {
                 bail!(unreachable_message(connection, trouble));
@@ -73,7 +88,7 @@ impl Cluster {
                 bail!(Unavailable(unreachable_message(connection, trouble)));
             }
         }
-        Ok(Self { connection: connection.clone(), probe, admin: OnceLock::new(), group_denied: false.into() })
+        Ok(cluster)
     }
 
     /// Ends the admin client's threads and connections, for a cluster that is kept. They come back on demand.
@@ -253,6 +268,45 @@ impl Cluster {
 
     pub fn earliest(&self, partitions: &[Partition]) -> anyhow::Result<Vec<i64>> {
         watermarks(self.probe(), partitions, Offset::Beginning, TIMEOUT).map_err(|error| self.explain(&error))
+    }
+
+    pub fn partitions<'t>(&self, topics: impl IntoIterator<Item = &'t str>) -> anyhow::Result<Vec<Partition>> {
+        let mut all = Vec::new();
+        for topic in topics {
+            let count = match self.layout(topic)? {
+                TopicState::Present(layout) => layout.partitions,
+                _ => self.topics(&[topic])?[0].partitions,
+            };
+            all.extend(Partition::all_of(topic, count));
+        }
+        Ok(all)
+    }
+
+    /// What a `read_committed` reader would find now.
+    pub fn extents(&self, partitions: Vec<Partition>) -> anyhow::Result<Ranges> {
+        let firsts = self.earliest(&partitions)?;
+        let ends = watermarks(self.probe(), &partitions, Offset::End, TIMEOUT).map_err(|error| self.explain(&error))?;
+        Ok(partitions.into_iter().zip(firsts.into_iter().zip(ends).map(|(first, end)| first.min(end)..end)).collect())
+    }
+
+    /// Where each partition's records from this time on begin. Where it has none, that is past any end.
+    pub fn offsets_at(&self, partitions: &[Partition], timestamp_ms: i64) -> anyhow::Result<Vec<i64>> {
+        let offsets =
+            offsets_at(self.probe(), partitions, timestamp_ms, TIMEOUT).map_err(|error| self.explain(&error))?;
+        Ok(offsets.into_iter().map(|offset| offset.unwrap_or(i64::MAX)).collect())
+    }
+
+    pub fn members(&self, group: &str) -> Option<Vec<GroupMember>> {
+        ffi::group_members(self.admin().ok()?.inner(), group, TIMEOUT)
+    }
+
+    /// For a group that has no members.
+    pub fn commit(&self, partition: &Partition, offset: i64) -> anyhow::Result<()> {
+        let list = commit_list(&[(partition.clone(), Committed { offset, metadata: String::new() })]);
+        self.probe()
+            .commit(&list, CommitMode::Sync)
+            .map_err(|error| self.explain(&error))
+            .context("cannot save the progress")
     }
 
     /// Where a `read_committed` reader would stop now.

@@ -64,6 +64,17 @@ pub fn committed(
     })
 }
 
+/// The offset of each partition's first record that is no older than this. `None` where all are older.
+pub fn offsets_at(
+    consumer: &BaseConsumer<Context>,
+    partitions: &[Partition],
+    timestamp_ms: i64,
+    timeout: Duration,
+) -> KafkaResult<Vec<Option<i64>>> {
+    let times = list_at(partitions.iter().map(|partition| (partition, Offset::Offset(timestamp_ms.max(0)))));
+    in_order(partitions, &consumer.offsets_for_times(times, timeout)?, offset_of)
+}
+
 /// The first or last offset of each partition.
 pub fn watermarks(
     consumer: &BaseConsumer<Context>,

@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::fmt;
+use std::ops::Range;
 
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Offset, TopicPartitionList};
@@ -11,6 +12,9 @@ pub struct Partition {
     pub topic: String,
     pub index: i32,
 }
+
+/// Some offsets of each of some partitions.
+pub type Ranges = Vec<(Partition, Range<i64>)>;
 
 impl Partition {
     pub fn all_of(topic: &str, count: i32) -> impl Iterator<Item = Self> {

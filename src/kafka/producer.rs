@@ -109,6 +109,23 @@ impl TransactionalProducer {
         Ok(())
     }
 
+    /// Commits records with no offsets. After a failure, or a lost connection, every further call fails.
+    pub fn commit_records<'a>(&mut self, records: impl Iterator<Item = Outgoing<'a>>) -> Result<(), Failure> {
+        // A connection that broke before this transaction cannot have held its commit.
+        self.has_lost_a_connection();
+        let (limits, client) = (self.limits(false), self.begin()?);
+        client.producer.context().inbox().connection_broke = false;
+        self.client = Some(client.write_all(records, limits, |_| ()).map_err(write_failure)?);
+        let outcome = self.end();
+        if self.has_lost_a_connection() {
+            self.client = None;
+        }
+        match outcome {
+            Outcome::Committed => Ok(()),
+            Outcome::Aborted(failure, _) | Outcome::Unknown(failure) => Err(failure),
+        }
+    }
+
     fn limits(&self, yields_to_quota: bool) -> WriteLimits {
         WriteLimits { deadline: Instant::now() + self.timeout, yields_to_quota }
     }

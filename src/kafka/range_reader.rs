@@ -1,5 +1,6 @@
 //! Reads ranges of partitions as `read_committed`, outside any group.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::{ControlFlow, Range};
 use std::thread;
@@ -23,11 +24,13 @@ pub struct RangeReader {
     /// librdkafka assigns nothing without a group's name. The group is never joined or changed.
     group: String,
     timeout: Duration,
+    /// Kept from one read to the next.
+    fetcher: Cell<Option<Fetcher>>,
 }
 
 impl RangeReader {
     pub fn new(connection: &Connection, group: &str) -> Self {
-        Self { connection: connection.clone(), group: group.to_owned(), timeout: TIMEOUT }
+        Self { connection: connection.clone(), group: group.to_owned(), timeout: TIMEOUT, fetcher: Cell::new(None) }
     }
 
     /// For ranges that never end.
@@ -65,7 +68,8 @@ impl RangeReader {
                 };
                 let Some(index) = open.get(&(topic, partition)).copied() else { return ControlFlow::Continue(()) };
                 let (partition, range) = &ranges[index];
-                if offset >= range.end || record.is_some_and(|record| visit(index, record).is_break()) {
+                let is_last = |record: &Fetched<'_>| visit(index, record).is_break() || offset + 1 == range.end;
+                if offset >= range.end || record.is_some_and(is_last) {
                     open.remove(&(partition.topic.as_bytes(), partition.index));
                     finished.push(partition);
                 }
@@ -94,13 +98,33 @@ impl RangeReader {
                 thread::park_timeout(Duration::from_millis(100));
             }
         }
+        fetcher.read_only(&[])?;
+        self.fetcher.set(Some(fetcher));
         Ok(())
+    }
+
+    /// Visits each record, until that fails.
+    pub fn try_read(
+        &self,
+        ranges: &[(Partition, Range<i64>)],
+        mut visit: impl FnMut(usize, &Fetched<'_>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut visited = Ok(());
+        self.read(ranges, |index, record| {
+            if visited.is_ok() {
+                visited = visit(index, record);
+            }
+            if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        visited
     }
 
     fn start(&self, ranges: &[(Partition, Range<i64>)]) -> anyhow::Result<Fetcher> {
         let fixed =
             [("group.id", self.group.as_str()), ("enable.partition.eof", "true"), ("auto.offset.reset", "earliest")];
-        let mut fetcher = Fetcher::new(&self.connection, PREFETCH, &[], &fixed)?;
+        // The end of a range shows only in a fetch that finds nothing.
+        let connect = || Fetcher::new(&self.connection, PREFETCH, &[("fetch.wait.max.ms", "20")], &fixed);
+        let mut fetcher = self.fetcher.take().map_or_else(connect, Ok)?;
         let starts = ranges.iter().filter(|(_, range)| !range.is_empty());
         let starts = starts.map(|(partition, range)| (partition.clone(), Offset::Offset(range.start)));
         fetcher.read_only(&starts.collect::<Vec<_>>())?;

@@ -29,6 +29,9 @@ pub struct RouterMetrics {
     pub overtake: OvertakeMetrics,
     records: IntCounterVec,
     bytes: IntCounterVec,
+    limited: IntCounterVec,
+    sampled_out: IntCounterVec,
+    copied: IntCounterVec,
     latency: HistogramVec,
     lag_records: IntGaugeVec,
     lag_seconds: GaugeVec,
@@ -65,6 +68,13 @@ impl RouterMetrics {
                 "Bytes of values committed to a lane, before compression.",
                 lane,
             ),
+            limited: registry.counters(
+                "limited_records_total",
+                "Records that a lane's limit sent to a lower lane.",
+                lane,
+            ),
+            sampled_out: registry.counters("sampled_out_records_total", "Records that a lane's sample left out.", lane),
+            copied: registry.counters("copied_records_total", "Records committed to a copy.", &["copy"]),
             latency: registry.histograms(
                 "routing_latency_seconds",
                 "From a record's input timestamp to its commit.",
@@ -128,12 +138,12 @@ impl RouterMetrics {
         self.rules.reset();
         self.rules.with_label_values(&[&topology.hash]).set(1);
         self.cases.reset();
-        let lane = |name: &[&String]| {
-            (
-                self.records.with_label_values(name),
-                self.bytes.with_label_values(name),
-                self.latency.with_label_values(name).local(),
-            )
+        let lane = |name: &[&String]| LaneMetrics {
+            records: self.records.with_label_values(name),
+            bytes: self.bytes.with_label_values(name),
+            limited: self.limited.with_label_values(name),
+            sampled_out: self.sampled_out.with_label_values(name),
+            latency: self.latency.with_label_values(name).local(),
         };
         let cases = |rule: &Rule| {
             (0..=rule.cases.len())
@@ -142,6 +152,7 @@ impl RouterMetrics {
         };
         RuleMetrics {
             lanes: topology.lanes.iter().map(|each| lane(&[&each.name])).collect(),
+            copies: topology.copies.iter().map(|copy| self.copied.with_label_values(&[&copy.name])).collect(),
             cases: topology.rules.iter().map(cases).collect(),
             dead: DeadReason::OF_THE_ROUTER.map(|reason| self.dead.with_label_values(&[reason.as_str()])),
             top_lane: topology.top_lane(),
@@ -187,9 +198,18 @@ impl RouterMetrics {
     }
 }
 
+struct LaneMetrics {
+    records: IntCounter,
+    bytes: IntCounter,
+    limited: IntCounter,
+    sampled_out: IntCounter,
+    latency: LocalHistogram,
+}
+
 /// The series of one set of rules, looked up once.
 pub struct RuleMetrics {
-    lanes: Vec<(IntCounter, IntCounter, LocalHistogram)>,
+    lanes: Vec<LaneMetrics>,
+    copies: Vec<IntCounter>,
     cases: Vec<Vec<IntCounter>>,
     dead: [IntCounter; DeadReason::OF_THE_ROUTER.len()],
     top_lane: usize,
@@ -203,11 +223,14 @@ impl RuleMetrics {
             arrivals_ms.iter().for_each(|arrival_ms| delays.observe((now_ms - arrival_ms).max(0) as f64 * 1e-3));
             delays.flush();
         };
-        for (lane, (records, bytes, latency)) in tally.lanes.iter().zip(&self.lanes) {
-            records.inc_by(lane.arrivals_ms.len() as u64);
-            bytes.inc_by(lane.bytes);
-            observe(latency, &lane.arrivals_ms);
+        for (lane, metrics) in tally.lanes.iter().zip(&self.lanes) {
+            metrics.records.inc_by(lane.arrivals_ms.len() as u64);
+            metrics.bytes.inc_by(lane.bytes);
+            metrics.limited.inc_by(lane.limited);
+            metrics.sampled_out.inc_by(lane.sampled_out);
+            observe(&metrics.latency, &lane.arrivals_ms);
         }
+        tally.copies.iter().zip(&self.copies).for_each(|(count, counter)| counter.inc_by(*count));
         let fresh_ms = if tally.is_backlog { &tally.overtaken_ms } else { tally.arrivals_ms(self.top_lane) };
         observe(&self.top_lane_delay, fresh_ms);
         self.all.overtake.overtaken.inc_by(tally.overtaken_ms.len() as u64);

@@ -5,6 +5,9 @@ use crate::record::dead_letter::DeadReason;
 #[derive(Clone, Default)]
 pub struct LaneTally {
     pub bytes: u64,
+    /// Records that its limit sent to a lower lane, and that its sample left out.
+    pub limited: u64,
+    pub sampled_out: u64,
     /// The Kafka timestamp of each record.
     pub arrivals_ms: Vec<i64>,
 }
@@ -13,6 +16,7 @@ pub struct LaneTally {
 #[derive(Default)]
 pub struct Tally {
     pub(super) lanes: Vec<LaneTally>,
+    pub(super) copies: Vec<u64>,
     /// By rule and outcome.
     pub(super) cases: Vec<Vec<u64>>,
     /// The Kafka timestamps of the top lane's records that have overtaken.
@@ -28,12 +32,13 @@ pub struct Tally {
 impl Tally {
     pub fn clear(&mut self) {
         for lane in &mut self.lanes {
-            lane.bytes = 0;
+            (lane.bytes, lane.limited, lane.sampled_out) = (0, 0, 0);
             lane.arrivals_ms.clear();
         }
         self.cases.iter_mut().for_each(|outcomes| outcomes.fill(0));
         (self.unknown_severity, self.wrapped, self.truncated) = (0, 0, 0);
         self.dead.fill(0);
+        self.copies.fill(0);
         self.overtaken_ms.clear();
     }
 
@@ -48,17 +53,30 @@ impl Tally {
 
     /// How many input records there are.
     pub fn records(&self) -> u64 {
-        let routed: usize = self.lanes.iter().map(|lane| lane.arrivals_ms.len()).sum();
-        routed as u64 + self.dead.iter().sum::<u64>() - self.dead[DeadReason::Truncated as usize]
+        let routed: u64 = self.lanes.iter().map(|lane| lane.arrivals_ms.len() as u64 + lane.sampled_out).sum();
+        routed + self.dead.iter().sum::<u64>() - self.dead[DeadReason::Truncated as usize]
+    }
+
+    #[inline]
+    pub fn lane(&mut self, lane: usize) -> &mut LaneTally {
+        grown_to(&mut self.lanes, lane)
+    }
+
+    #[inline]
+    pub fn count_cases(&mut self, outcomes: &[usize]) {
+        for (rule, &outcome) in outcomes.iter().enumerate() {
+            *grown_to(grown_to(&mut self.cases, rule), outcome) += 1;
+        }
+    }
+
+    pub fn count_copy(&mut self, copy: usize) {
+        *grown_to(&mut self.copies, copy) += 1;
     }
 
     /// Returns how many records the lane has now.
     #[inline]
-    pub fn count_routed(&mut self, lane: usize, outcomes: &[usize], bytes: usize, arrival_ms: i64) -> u64 {
-        for (rule, &outcome) in outcomes.iter().enumerate() {
-            *grown_to(grown_to(&mut self.cases, rule), outcome) += 1;
-        }
-        let lane = grown_to(&mut self.lanes, lane);
+    pub fn count_routed(&mut self, lane: usize, bytes: usize, arrival_ms: i64) -> u64 {
+        let lane = self.lane(lane);
         lane.bytes += bytes as u64;
         lane.arrivals_ms.push(arrival_ms);
         lane.arrivals_ms.len() as u64

@@ -46,12 +46,16 @@ impl Annotations {
         self.spans.clear();
     }
 
+    /// An annotation for which nothing is written is absent, and its member and value are empty.
     pub fn push(&mut self, label: &Label, write_value: impl FnOnce(&mut Vec<u8>)) {
         let start = self.text.len();
         self.text.extend_from_slice(&label.opening);
         let value_start = self.text.len();
         write_value(&mut self.text);
-        self.spans.push(Span { start, value_start, end: self.text.len() });
+        if self.text.len() == value_start {
+            self.text.truncate(start);
+        }
+        self.spans.push(Span { start, value_start: value_start.min(self.text.len()), end: self.text.len() });
     }
 
     #[inline]

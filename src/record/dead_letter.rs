@@ -57,10 +57,13 @@ impl From<Unroutable> for DeadReason {
     }
 }
 
+pub fn header<'a>(mut headers: Headers<'a>, wanted: &str) -> Option<&'a [u8]> {
+    headers.find(|(name, _)| *name == wanted.as_bytes())?.1
+}
+
 /// The input record that a dead letter stands for. `None` if it is only a copy of a lane record.
 pub fn stands_for(headers: Headers<'_>) -> Option<Source<'_>> {
-    let header = |wanted: &str| { headers }.find(|(name, _)| *name == wanted.as_bytes())?.1;
-    let reason = header(REASON_HEADER)?;
+    let reason = header(headers, REASON_HEADER)?;
     let is_copy = [DeadReason::Truncated, DeadReason::Refused].iter().any(|copy| copy.as_str().as_bytes() == reason);
-    Source::parse(header(SOURCE_HEADER).filter(|_| !is_copy)?)
+    Source::parse(header(headers, SOURCE_HEADER).filter(|_| !is_copy)?)
 }

@@ -105,7 +105,9 @@ impl Splicer {
                 continue;
             };
             let value = annotations.value(annotation);
-            if object[members[first].value.clone()] != *value || members[first + 1..].iter().any(is_namesake) {
+            let differs =
+                object[members[first].value.clone()] != *value || members[first + 1..].iter().any(is_namesake);
+            if differs && !value.is_empty() {
                 self.displace(annotation, object, members, value);
                 self.edits[first] = Edit::Replace(annotation);
             }

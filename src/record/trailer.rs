@@ -28,6 +28,16 @@ impl<'a> Source<'a> {
         };
         Some(Self { topic, partition: partition.parse().ok()?, offset: offset.parse().ok()?, index })
     }
+
+    #[inline]
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.topic.as_bytes());
+        for number in [Some(self.partition.into()), Some(self.offset), self.index.map(i64::from)].into_iter().flatten()
+        {
+            out.push(b'/');
+            json::write_integer(out, number);
+        }
+    }
 }
 
 impl fmt::Display for Source<'_> {
@@ -48,15 +58,7 @@ impl<'a> Trailer<'a> {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(OPENING);
-        out.extend_from_slice(self.source.topic.as_bytes());
-        out.push(b'/');
-        json::write_integer(out, self.source.partition.into());
-        out.push(b'/');
-        json::write_integer(out, self.source.offset);
-        if let Some(index) = self.source.index {
-            out.push(b'/');
-            json::write_integer(out, index.into());
-        }
+        self.source.write(out);
         out.extend_from_slice(BEFORE_SCORE);
         json::write_number(out, self.score);
         out.push(b'}');

@@ -18,6 +18,7 @@ mod preflight;
 mod quota;
 mod recovery;
 mod reload;
+mod replay;
 mod scout;
 mod session;
 mod sorter;
@@ -36,13 +37,13 @@ use tracing::warn;
 
 pub use metadata::OffsetMetadata;
 pub use preflight::{Creation, Preflight, Topics};
-pub use reload::RulesFile;
+pub use reload::{CurrentPlan, Plan, Reloads, RulesFile};
+pub use replay::Replayer;
 
 use crate::kafka::{
     Cluster, Connection, GroupError, LookaheadConsumer, Member, Prefetch, Subscription, transaction_timeout,
 };
 use crate::metrics::RouterMetrics;
-use crate::rules::CurrentRules;
 use crate::service::Status;
 use crate::topology::Topology;
 use brokers::KafkaBrokers;
@@ -65,8 +66,7 @@ const REJOIN_BACKOFF: Duration = Duration::from_millis(500);
 
 pub struct Router {
     pub connection: Connection,
-    pub topology: Arc<Topology>,
-    pub topics: Topics,
+    pub plan: CurrentPlan,
     pub instance: String,
     /// For records in memory: the prefetch, both batches, and what librdkafka keeps beside them.
     pub memory_bytes: usize,
@@ -74,16 +74,30 @@ pub struct Router {
     pub max_inflated_bytes: usize,
     pub metrics: RouterMetrics,
     pub status: Arc<Status>,
-    pub rules: CurrentRules,
 }
 
 impl Router {
     /// Routes on the calling thread until `status` says stop. Returns an error only where a person must step in.
     pub fn run(self, cluster: Cluster) -> anyhow::Result<()> {
-        let (status, group) = (&self.status, &self.topology.input.group);
-        let outputs = Arc::new(Outputs::new(&self.topics.lanes, &self.topics.dead_letter));
-        let watch = TopicWatch::start(cluster, &self.topics, Arc::clone(status))?;
-        let brokers = KafkaBrokers::new(&self.connection, group, &self.instance, Arc::clone(&watch));
+        let Plan { topology, topics } = self.plan.get();
+        let mut membership = Membership::new(&self, self.subscription(&topology, &topics));
+        let mut cluster = Some(cluster);
+        // Once for each set of output topics. The member stays in its group meanwhile.
+        while !self.status.is_stopping() {
+            let cluster =
+                cluster.take().map_or_else(|| Cluster::connect(&self.connection, &topology.input.group), Ok)?;
+            let mut poller = self.poller(cluster)?;
+            membership.route(&mut poller)?;
+            poller.into_commits().await_settled(|| !membership.has_joined())?;
+        }
+        Ok(())
+    }
+
+    fn poller(&self, cluster: Cluster) -> anyhow::Result<Poller<CommitThread>> {
+        let (Plan { topology, topics }, status) = (self.plan.get(), &self.status);
+        let outputs = Arc::new(Outputs::new(&topics.lanes, &topics.dead_letter));
+        let watch = TopicWatch::start(cluster, &topics, Arc::clone(status))?;
+        let brokers = KafkaBrokers::new(&self.connection, &topology.input.group, &self.instance, Arc::clone(&watch));
         let waker = brokers.waker();
         let committer = Committer::new(brokers, Arc::clone(&outputs), &self.instance);
         let mut commits = CommitThread::spawn(committer, waker, Arc::clone(status))?;
@@ -98,66 +112,91 @@ impl Router {
             stuck_after: 3 * transaction_timeout(&self.connection) + Duration::from_secs(30),
             metrics: self.metrics.clone(),
             status: Arc::clone(status),
-            rules: self.rules.clone(),
+            rules: self.plan.rules.clone(),
         };
-        let mut poller = Poller::new(settings, commits, self.scout(), Instant::now());
-        let (mut replaced, mut kept_out) = (Streak::default(), Streak::default());
-        while !status.is_stopping() {
-            let mut member = Member::join(&self.connection, self.subscription())?;
-            let gives_up = match route(&mut poller, &mut member) {
-                Ok(()) => return poller.into_commits().await_settled(|| false),
-                Err(GroupError::Other(error)) => return Err(error),
-                Err(GroupError::Replaced) => replaced.extend(Instant::now()).events >= MAX_REPLACEMENTS,
-                Err(GroupError::InstanceInUse) => kept_out.extend(Instant::now()).duration() > INSTANCE_TIMEOUT,
-            };
-            ensure!(!gives_up, twin_message(&self.instance));
-            warn!("another session holds the name `{}`; joining again", self.instance);
-            poller.lose_membership();
-            thread::sleep(REJOIN_BACKOFF);
-        }
-        Ok(())
+        let scout = self.scout(&topology, &topics);
+        Ok(Poller::new(settings, topology, commits, scout, Instant::now()))
     }
 
-    fn scout(&self) -> Scout {
+    fn scout(&self, topology: &Topology, topics: &Topics) -> Scout {
         // A batch that inflates past this only makes the scout jump over it.
         let prefetch = Prefetch {
             queue_bytes: self.memory_bytes / 64,
-            max_inflated_bytes: (self.memory_bytes / 2).max(self.min_response_bytes()),
+            max_inflated_bytes: (self.memory_bytes / 2).max(Self::min_response_bytes(topics)),
         };
-        let consumer = LookaheadConsumer::new(&self.connection, &self.topology.input.group, prefetch);
-        Scout::new(Box::new(consumer), self.topics.input_partitions(), self.metrics.overtake.clone())
+        let consumer = LookaheadConsumer::new(&self.connection, &topology.input.group, prefetch);
+        Scout::new(Box::new(consumer), topics.input_partitions(), self.metrics.overtake.clone())
     }
 
     /// librdkafka holds whole responses to the limit on inflating too, and one that fails stops all of a broker's partitions.
-    fn min_response_bytes(&self) -> usize {
-        2 * self.topics.largest_input_bytes().unwrap_or(0)
+    fn min_response_bytes(topics: &Topics) -> usize {
+        2 * topics.largest_input_bytes().unwrap_or(0)
     }
 
-    fn subscription(&self) -> Subscription {
+    fn subscription(&self, topology: &Topology, topics: &Topics) -> Subscription {
         // Small fetches keep memory low, but each one names every partition, so many partitions need larger ones.
-        let queue_bytes = self.topics.input_partitions() * PREFETCH_BYTES_PER_PARTITION;
+        let queue_bytes = topics.input_partitions() * PREFETCH_BYTES_PER_PARTITION;
         Subscription {
-            group: self.topology.input.group.clone(),
-            instance: Some(self.member_name()),
-            topics: self.topology.input.topics.clone(),
+            group: topology.input.group.clone(),
+            instance: Some(self.member_name(topics)),
+            topics: topology.input.topics.clone(),
             prefetch: Prefetch {
                 queue_bytes: queue_bytes.clamp(self.memory_bytes / 64, self.memory_bytes / 16),
-                max_inflated_bytes: self.max_inflated_bytes.max(self.min_response_bytes()),
+                max_inflated_bytes: self.max_inflated_bytes.max(Self::min_response_bytes(topics)),
             },
-            starts: self.topics.starts.clone(),
+            starts: topics.starts.clone(),
             metadata_version: OffsetMetadata::VERSION,
         }
     }
 
     /// A member that comes back under its old name gets its old partitions with no rebalance. That makes a restart
     /// quick, but would leave a new topic or partition unread, so the name changes with the input.
-    fn member_name(&self) -> String {
+    fn member_name(&self, topics: &Topics) -> String {
         let mut input = flate2::Crc::new();
-        self.topics
-            .inputs
-            .iter()
-            .for_each(|topic| input.update(format!("{}/{};", topic.name, topic.partitions).as_bytes()));
+        topics.inputs.iter().for_each(|topic| input.update(format!("{}/{};", topic.name, topic.partitions).as_bytes()));
         format!("{}-{:08x}", self.instance, input.sum())
+    }
+}
+
+/// The router's place in its group, which it takes again when another session has held its name.
+struct Membership<'r> {
+    router: &'r Router,
+    subscription: Subscription,
+    member: Option<Member>,
+    replaced: Streak,
+    kept_out: Streak,
+}
+
+impl<'r> Membership<'r> {
+    fn new(router: &'r Router, subscription: Subscription) -> Self {
+        Self { router, subscription, member: None, replaced: Streak::default(), kept_out: Streak::default() }
+    }
+
+    fn has_joined(&self) -> bool {
+        self.member.is_some()
+    }
+
+    /// Until the poller stops.
+    fn route(&mut self, poller: &mut Poller<CommitThread>) -> anyhow::Result<()> {
+        let Router { connection, instance, status, .. } = self.router;
+        while !status.is_stopping() {
+            let join = || Member::join(connection, self.subscription.clone());
+            let mut member = self.member.take().map_or_else(join, Ok)?;
+            let gives_up = match route(poller, &mut member) {
+                Ok(()) => {
+                    self.member = Some(member);
+                    break;
+                }
+                Err(GroupError::Other(error)) => return Err(error),
+                Err(GroupError::Replaced) => self.replaced.extend(Instant::now()).events >= MAX_REPLACEMENTS,
+                Err(GroupError::InstanceInUse) => self.kept_out.extend(Instant::now()).duration() > INSTANCE_TIMEOUT,
+            };
+            ensure!(!gives_up, twin_message(instance));
+            warn!("another session holds the name `{instance}`; joining again");
+            poller.lose_membership();
+            thread::sleep(REJOIN_BACKOFF);
+        }
+        Ok(())
     }
 }
 

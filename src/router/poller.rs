@@ -60,6 +60,7 @@ pub enum Turn {
     Again,
     /// Or until a record, an event or a report arrives.
     SleepUntil(Instant),
+    /// All that was read is committed, for a stop or for rules with other outputs.
     Stopped,
 }
 
@@ -80,6 +81,8 @@ pub struct Poller<C> {
     rule_metrics: Rc<RuleMetrics>,
     /// Rules that come into force with the next batch, so that no transaction holds the work of two sets.
     next_rules: Option<Arc<Topology>>,
+    /// Set by rules that write to other topics, which take a new poller and committer.
+    has_other_outputs: bool,
     in_flight: Option<InFlight>,
     spare: Batch,
     batch_limit: BatchLimit,
@@ -96,10 +99,14 @@ pub struct Poller<C> {
 }
 
 impl<C: Commits> Poller<C> {
-    pub fn new(settings: Settings, commits: C, scout: Scout, now: Instant) -> Self {
-        let topology = settings.rules.get();
+    /// The settings' outputs must be those of `topology`.
+    pub fn new(settings: Settings, topology: Arc<Topology>, commits: C, scout: Scout, now: Instant) -> Self {
+        // The consumer may have its partitions already, so the first turn asks it where they stand.
+        let mut session = Session::new(Cursors::default(), Batch::default(), now);
+        session.end();
         Self {
-            session: Session::new(Cursors::default(), Batch::default(), now),
+            session,
+            has_other_outputs: false,
             rule_metrics: Rc::new(settings.metrics.for_rules(&topology)),
             sorter: Sorter::new(topology, Arc::clone(&settings.outputs)),
             interruption: None,
@@ -140,7 +147,8 @@ impl<C: Commits> Poller<C> {
         if let Some(report) = self.commits.report(now.steady)? {
             self.collect(*report, now);
         }
-        let (interruption, is_stopping) = (consumer.poll(now.steady)?, self.settings.status.is_stopping());
+        let (interruption, is_stopping) =
+            (consumer.poll(now.steady)?, self.settings.status.is_stopping() || self.has_other_outputs);
         if mem::replace(&mut self.interruption, interruption) != interruption {
             interruption.inspect(|&cause| self.settings.metrics.interrupted(cause));
         }
@@ -175,7 +183,7 @@ impl<C: Commits> Poller<C> {
         if let Some(topology) = self.next_rules.take_if(|_| self.session.filling.is_empty()) {
             info!("the rules {} are in force", topology.hash);
             self.rule_metrics = Rc::new(self.settings.metrics.for_rules(&topology));
-            self.sorter = Sorter::new(topology, Arc::clone(&self.sorter.packer.outputs));
+            self.sorter.reload(topology);
         }
         // The records of one value commit together, so a batch can outgrow its share. The next one then gets less.
         let (share, in_flight) =
@@ -220,6 +228,7 @@ impl<C: Commits> Poller<C> {
         if offsets.is_empty() {
             return self.session.filling.clear();
         }
+        self.sorter.storm.limiter.seal();
         let mut batch = mem::replace(&mut self.session.filling, mem::take(&mut self.spare));
         batch.tally.is_backlog = self.sorter.may_overtake() && self.depth != Depth::Short;
         self.in_flight = Some(InFlight { weight: batch.weight(), rule_metrics: Rc::clone(&self.rule_metrics) });
@@ -237,6 +246,7 @@ impl<C: Commits> Poller<C> {
         }
         if let Outcome::Committed = outcome {
             self.session.cursors.mark_committed();
+            self.sorter.storm.limiter.committed();
             self.batch_limit.committed(weight, duration, self.scout.is_at_work());
         } else {
             // The batch that is filling follows records that may not have committed, so it must not commit either.
@@ -267,6 +277,7 @@ impl<C: Commits> Poller<C> {
         metrics.input_lost.inc_by(lost);
         self.accounts.confirm(&resumes, now_ms);
         self.session.cursors.iter().for_each(|cursor| metrics.forget_lag(&cursor.partition));
+        self.sorter.storm.limiter.rewind();
         self.scout.bookmark(&self.session.cursors);
         self.session = Session::new(cursors, mem::take(&mut self.session.filling), now.steady);
         if self.scout.is_at_work() {
@@ -311,7 +322,9 @@ impl<C: Commits> Poller<C> {
     /// The work of each second: reloads, gauges and readiness.
     fn tick(&mut self, consumer: &mut impl GroupConsumer, now: Now) -> anyhow::Result<()> {
         self.tick_at = now.steady + TICK_PERIOD;
-        self.next_rules = Some(self.settings.rules.get()).filter(|rules| !Arc::ptr_eq(rules, self.sorter.topology()));
+        let (rules, old_rules) = (self.settings.rules.get(), self.sorter.topology());
+        self.has_other_outputs |= !rules.output_topics().eq(old_rules.output_topics());
+        self.next_rules = Some(rules).filter(|rules| !Arc::ptr_eq(rules, old_rules) && !self.has_other_outputs);
         self.session.commit_bare_offsets(now.steady);
 
         let (metrics, health, cursors) =

@@ -32,7 +32,7 @@ pub struct Creation {
 #[derive(Clone, Debug)]
 pub struct Topics {
     pub inputs: Vec<TopicInfo>,
-    /// Of the lanes that have one, highest first.
+    /// Of the lanes that have one, highest first, and then of the copies.
     pub lanes: Vec<TopicInfo>,
     pub dead_letter: TopicInfo,
     /// Where an input partition starts while the group has no offset for it, if not at its beginning.
@@ -78,9 +78,9 @@ pub struct Preflight {
 impl Preflight {
     pub fn run(cluster: &Cluster, topology: &Topology, creation: Option<Creation>) -> anyhow::Result<Self> {
         let inputs = topology.input.topics.iter().map(|topic| (topic.as_str(), Role::Input));
-        let lanes = topology.lanes.iter().filter_map(|lane| Some((lane.topic.as_deref()?, Role::Lane)));
+        let role = |topic| if topic == topology.dead_letter { Role::DeadLetter } else { Role::Lane };
         let (names, roles): (Vec<_>, Vec<_>) =
-            inputs.chain(lanes).chain([(&*topology.dead_letter, Role::DeadLetter)]).unzip();
+            inputs.chain(topology.output_topics().map(|topic| (topic, role(topic)))).unzip();
         let states =
             cluster.topic_states(&names, if creation.is_some() { Duration::ZERO } else { NEW_TOPIC_TIMEOUT })?;
         let mut preflight = Self { brokers: cluster.brokers(names[0])?, ..Self::default() };

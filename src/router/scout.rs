@@ -148,13 +148,16 @@ impl Scout {
         }
         let taken = self.consumer.take(RECORDS_PER_TURN, &mut |record| {
             let Some(cursor) = cursors.find(record.topic, record.partition) else { return ControlFlow::Continue(()) };
-            let Some(claim) = cursor.scout(record.offset).then(|| sorter.claim_to_overtake(record, now)).flatten()
+            let Some(claim) = cursor
+                .scout(record.offset)
+                .then(|| sorter.claim_to_overtake(&cursor.partition.topic, record, now))
+                .flatten()
             else {
                 return ControlFlow::Continue(());
             };
             if !allowance.unwritable.is_empty() {
                 self.trial.clear();
-                sorter.sort(&cursor.partition.topic, record, now, &mut self.trial);
+                sorter.try_out(&cursor.partition.topic, record, now, &mut self.trial);
                 if self.trial.needs_any(allowance.unwritable) {
                     return ControlFlow::Continue(());
                 }

@@ -10,8 +10,8 @@ use super::program::Program;
 use super::rulings::{Ruling, Rulings};
 use crate::record::batch::{Splitter, Unsplit};
 use crate::record::splice::Splicer;
-use crate::record::{FieldSource, Payload, Reader, Record, Unroutable, Wanted, otlp};
-use crate::topology::{Field, Name, Topology};
+use crate::record::{Annotations, Payload, Reader, Record, Unroutable, Wanted, otlp};
+use crate::topology::{Name, Topology};
 
 /// Reads, scores and annotates records under one topology. It reuses its buffers, so keep it for many records.
 #[derive(Debug)]
@@ -43,6 +43,8 @@ struct Scorer {
     rulings: Rulings,
     /// Whether any annotation depends on the time, so that none can be kept for the next record.
     annotations_expire: bool,
+    /// For a record that is written in another way than its ruling says.
+    spare_annotations: Annotations,
     clock: Clock,
 }
 
@@ -60,10 +62,10 @@ impl Classifier {
     }
 
     fn build(topology: Arc<Topology>, reads_time: bool) -> Self {
-        let annotations = || topology.annotate.keys().map(String::as_str);
+        let annotations = || topology.annotations().map(|(label, _)| label);
         let wanted = Wanted {
             severity_paths: &topology.severity.paths,
-            fields: topology.fields.iter().map(|(name, field)| (name.as_str(), source_of(field))).collect(),
+            fields: topology.fields.iter().map(|(name, field)| (name.as_str(), field.source())).collect(),
             annotations: annotations().collect(),
             batches: &topology.batches,
             time: reads_time,
@@ -77,6 +79,7 @@ impl Classifier {
             splicer: Splicer::new(annotations()),
             rulings: Rulings::new(),
             annotations_expire: writes_now || topology.annotates_age(),
+            spare_annotations: Annotations::default(),
             clock: Clock::new(writes_now),
             topology,
         };
@@ -196,11 +199,19 @@ impl Scorer {
             program: &self.program,
             reader: &self.reader,
             fields,
+            lane: verdict.lane,
+            is_copy: false,
             verdict,
             clock: &self.clock,
             time: reading.time().or(record.timestamp),
         };
-        Decision { facts, payload, annotations, splicer: &mut self.splicer }
+        Decision {
+            facts,
+            payload,
+            annotations,
+            spare_annotations: Some(&mut self.spare_annotations),
+            splicer: &mut self.splicer,
+        }
     }
 }
 
@@ -220,8 +231,4 @@ impl Topology {
             ..Wanted::default()
         }
     }
-}
-
-fn source_of(field: &Field) -> FieldSource<'_> {
-    field.header.as_deref().map_or(FieldSource::Paths(&field.paths), FieldSource::Header)
 }

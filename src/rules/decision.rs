@@ -18,18 +18,19 @@ pub struct Decision<'a> {
     pub(crate) facts: Facts<'a>,
     pub(crate) payload: Payload<'a>,
     pub(super) annotations: &'a mut Annotations,
+    pub(super) spare_annotations: Option<&'a mut Annotations>,
     pub(super) splicer: &'a mut Splicer,
 }
 
 impl<'a> Decision<'a> {
     /// The lane's name.
     pub fn lane(&self) -> &'a str {
-        &self.facts.topology.lanes[self.facts.verdict.lane].name
+        &self.facts.topology.lanes[self.facts.lane].name
     }
 
     /// The lane's topic, or `None` if the lane drops its records.
     pub fn topic(&self) -> Option<&'a str> {
-        self.facts.topology.lanes[self.facts.verdict.lane].topic.as_deref()
+        self.facts.topology.lanes[self.facts.lane].topic.as_deref()
     }
 
     /// The severity that the rules saw.
@@ -88,11 +89,39 @@ impl<'a> Decision<'a> {
         splice::write_truncated(self.payload.bytes(), &tail, max_bytes, out);
     }
 
+    pub(super) fn overflow_to(&mut self, lane: usize) {
+        self.facts.lane = lane;
+        self.forget_annotations();
+    }
+
+    /// The indices of the topology's copies that take this record.
+    pub(crate) fn copies(&self) -> impl Iterator<Item = usize> + use<> {
+        let bits = self.facts.verdict.copies;
+        (0..(u64::BITS - bits.leading_zeros()) as usize).filter(move |bit| bits >> bit & 1 == 1)
+    }
+
+    /// From now on it is written for a copy, which no sample has thinned.
+    pub(crate) fn become_copy(&mut self) {
+        if !std::mem::replace(&mut self.facts.is_copy, true)
+            && self.facts.topology.lanes[self.facts.verdict.lane].sample.is_some()
+        {
+            self.forget_annotations();
+        }
+    }
+
+    /// Leaves those of the ruling as they are, for the next record.
+    fn forget_annotations(&mut self) {
+        if let Some(spare) = self.spare_annotations.take() {
+            self.annotations = spare;
+        }
+        self.annotations.clear();
+    }
+
     /// Writes the annotations out, unless an earlier record with the same ruling has.
     #[inline]
     fn annotate(&mut self) {
         if self.annotations.count() == 0 {
-            for (label, &name) in self.splicer.labels().iter().zip(self.facts.topology.annotate.values()) {
+            for (label, (_, name)) in self.splicer.labels().iter().zip(self.facts.topology.annotations()) {
                 self.annotations.push(label, |out| self.facts.write_value(name, out));
             }
         }
@@ -111,6 +140,9 @@ pub struct Facts<'a> {
     pub reader: &'a Reader,
     pub(super) fields: &'a FieldValues,
     pub verdict: &'a Verdict,
+    /// The verdict's, unless a limit has moved the record.
+    pub lane: usize,
+    pub(super) is_copy: bool,
     pub(super) clock: &'a Clock,
     /// The record's own time, or else its Kafka timestamp.
     pub time: Option<DateTime<Utc>>,
@@ -145,14 +177,21 @@ impl Facts<'_> {
         serde_json::from_slice(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text).into())
     }
 
-    fn write_value(&self, name: Name, out: &mut Vec<u8>) {
+    /// Writes nothing for a name that does not apply to this record.
+    pub(super) fn write_value(&self, name: Name, out: &mut Vec<u8>) {
         match name {
             Name::Severity => write_plain(out, self.verdict.severity.as_str()),
             Name::Score => json::write_number(out, self.verdict.score),
-            Name::Lane => write_plain(out, &self.topology.lanes[self.verdict.lane].name),
+            Name::Lane => write_plain(out, &self.topology.lanes[self.lane].name),
             Name::Field(field) => self.write_field(field, out),
             Name::Rule(rule) => {
                 out.extend_from_slice(self.topology.rules[rule].value(self.verdict.outcomes[rule]).json.as_bytes());
+            }
+            Name::LimitedFrom if self.lane == self.verdict.lane => {}
+            Name::LimitedFrom => write_plain(out, &self.topology.lanes[self.verdict.lane].name),
+            Name::SampleRate => {
+                let sample = self.topology.lanes[self.verdict.lane].sample.filter(|_| !self.is_copy);
+                sample.inspect(|sample| json::write_number(out, sample.rate()));
             }
             Name::RulesHash => write_plain(out, &self.topology.hash),
             Name::Now => match &self.clock.text {

@@ -16,8 +16,10 @@ const MAX_STEPS: usize = 4_000_000;
 pub fn warnings(topology: &Topology) -> Problems {
     let severity_cases = topology.severity.cases.iter().map(|case| &case.condition);
     let cases = topology.rules.iter().flat_map(|rule| &rule.cases).map(|case| &case.condition);
-    let conditions =
-        severity_cases.chain(cases).chain(topology.lanes.iter().filter_map(|lane| lane.condition.as_ref()));
+    let conditions = severity_cases
+        .chain(cases)
+        .chain(topology.lanes.iter().filter_map(|lane| lane.condition.as_ref()))
+        .chain(topology.copies.iter().filter_map(|copy| copy.condition.as_ref()));
     let mut search = Search { found: conditions.flat_map(foreign_syntax).collect() };
     search.run(topology, &Program::new(topology));
     Problems::warnings(&topology.source, search.found)
@@ -26,16 +28,17 @@ pub fn warnings(topology: &Topology) -> Problems {
 /// Values such as `>=500` or `prod-*`, which other tools would take as a pattern.
 fn foreign_syntax(condition: &Condition) -> impl Iterator<Item = Problem> {
     let predicates = condition.alternatives.iter().flatten().flat_map(|clause| &clause.test.predicates);
-    let values =
-        predicates.flat_map(|predicate| if let Predicate::OneOf(values) = predicate { &values[..] } else { &[] });
+    let values = predicates
+        .flat_map(|predicate| if let Predicate::OneOf(values) = predicate { &values.literals[..] } else { &[] });
     values.filter_map(|value| {
         let remedy = match &*value.text {
+            [b'$', b'{', .., b'}'] => "{ in_file: NAME }; variables work only in the names of topics, groups and files",
             [b'<' | b'>', b'=' | b' ' | b'0'..=b'9', ..] | [b'1'..=b'5', b'x', b'x'] => "{ gte: 500, lt: 600 }",
             [b'*', _, ..] | [.., _, b'*'] => "{ prefix: … }, { suffix: … } or { regex: … }",
             _ => return None,
         };
         let problem = Problem::new(&condition.span, format!("{} matches only that very text", value.json));
-        Some(problem.help(format!("for a range or a pattern, write a test such as {remedy}")))
+        Some(problem.help(format!("for a range, a pattern or a list, write a test such as {remedy}")))
     })
 }
 
@@ -97,7 +100,15 @@ impl Search {
     }
 
     fn lanes(&mut self, topology: &Topology, branches: &[(&Verdict, usize)]) {
-        let reached: BTreeSet<_> = branches.iter().map(|&(_, lane)| lane).collect();
+        let overflows = topology.lanes.iter().filter_map(|lane| Some(lane.limit.as_ref()?.overflow));
+        let reached: BTreeSet<_> = branches.iter().map(|&(_, lane)| lane).chain(overflows).collect();
+        let fatal_lanes =
+            BTreeSet::from_iter(branches.iter().filter(|(state, _)| state.severity == Severity::Fatal).map(|it| it.1));
+        for lane in fatal_lanes.into_iter().map(|lane| &topology.lanes[lane]).filter(|lane| lane.sample.is_some()) {
+            let problem =
+                Problem::new(&lane.span, format!("the sample of the lane `{}` can drop a fatal record", lane.name));
+            self.found.push(problem.help("put a lane for fatal records above it"));
+        }
         for (_, lane) in topology.lanes.iter().enumerate().filter(|(index, _)| !reached.contains(index)) {
             let problem = Problem::new(&lane.span, format!("no record can reach the lane `{}`", lane.name));
             self.found.push(problem.help("no record can pass its tests, or the lanes above it take all that do"));
@@ -181,10 +192,10 @@ fn implies(narrow: &Test, wide: &Test) -> bool {
 
 fn predicate_implies(narrow: &Predicate, wide: &Predicate) -> bool {
     match (narrow, wide) {
-        (Predicate::OneOf(values), _) => values.iter().all(|value| wide.holds(&value.text)),
+        (Predicate::OneOf(values), _) => values.literals.iter().all(|value| wide.holds(&value.text)),
         (Predicate::Prefix(parts), Predicate::Prefix(_) | Predicate::Contains(_))
         | (Predicate::Suffix(parts), Predicate::Suffix(_) | Predicate::Contains(_)) => {
-            parts.iter().all(|part| wide.holds(part))
+            parts.parts.iter().all(|part| wide.holds(part))
         }
         (&Predicate::Compare(bound, limit), &Predicate::Compare(wide_bound, _)) => {
             narrow == wide || (is_lower(bound) == is_lower(wide_bound) && wide.holds_for_number(limit))

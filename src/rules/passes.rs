@@ -4,9 +4,6 @@ use crate::record::json::parse_number;
 use crate::record::{FieldValue, Notation};
 use crate::topology::{Bound, Literal, Predicate, Test};
 
-/// From here on, different integers can be the same `f64`, so only their text tells them apart.
-const EXACT_INTEGERS: f64 = (1_u64 << 53) as f64;
-
 impl Test {
     /// `values` is empty for a missing field, and has an array's elements.
     #[inline]
@@ -46,19 +43,11 @@ impl Predicate {
     #[inline]
     pub fn holds(&self, text: &[u8]) -> bool {
         match self {
-            Self::OneOf(literals) => literals.iter().any(|literal| {
-                *literal.text == *text
-                    || literal.number.is_some_and(|number| {
-                        literal.notation == Notation::Literal
-                            && number.abs() < EXACT_INTEGERS
-                            && parse_number(text) == Some(number)
-                    })
-            }),
-            Self::Prefix(prefixes) => {
-                prefixes.iter().any(|prefix| text.first() == prefix.first() && text.starts_with(prefix))
-            }
-            Self::Suffix(suffixes) => suffixes.iter().any(|suffix| text.ends_with(suffix)),
-            Self::Contains(pattern) | Self::Regex(pattern) => pattern.0.is_match(text),
+            Self::OneOf(values) => values.contains(text),
+            Self::Prefix(prefixes) => prefixes.holds(text, |length| &text[..length]),
+            Self::Suffix(suffixes) => suffixes.holds(text, |length| &text[text.len() - length..]),
+            Self::Contains(substrings) => substrings.searcher.is_match(text),
+            Self::Regex(pattern) => pattern.0.is_match(text),
             Self::Compare(..) => parse_number(text).is_some_and(|number| self.holds_for_number(number)),
         }
     }
@@ -66,7 +55,7 @@ impl Predicate {
     #[inline]
     pub fn holds_for_number(&self, number: f64) -> bool {
         match *self {
-            Self::OneOf(ref literals) => literals.iter().any(|literal| literal.number == Some(number)),
+            Self::OneOf(ref values) => values.literals.iter().any(|literal| literal.number == Some(number)),
             Self::Compare(Bound::Gt, limit) => number > limit,
             Self::Compare(Bound::Gte, limit) => number >= limit,
             Self::Compare(Bound::Lt, limit) => number < limit,

@@ -1,10 +1,14 @@
 //! The runnable form of a topology's tables. Whatever does not depend on the record is worked out here, once.
 
+use super::index::{RowIndex, Scratch};
 use crate::record::{FieldValues, Severity};
 use crate::topology::{Clause, Condition, Name, Rule, ScoreEffect, Test, Topology};
 
 /// Keeps a score finite, and exact as an integer.
 const MAX_SCORE: f64 = 1e15;
+
+/// Up to this many rows, trying each is quicker than an index.
+const SHORT_TABLE: usize = 16;
 
 /// A [`Clause`], ready to run.
 #[derive(Debug)]
@@ -73,17 +77,29 @@ pub struct Row {
     pub outcome: usize,
 }
 
+impl Row {
+    /// Those that a record passes only if it has the field.
+    fn field_tests(&self) -> Vec<(usize, &Test)> {
+        let tests = self.checks.iter().filter_map(|check| match check {
+            Check::Field { field, test, passes_when_missing: false } => Some((*field, test)),
+            _ => None,
+        });
+        tests.collect()
+    }
+}
+
 /// A first-match table, the one idea of the language.
 #[derive(Debug)]
 pub struct Table {
     pub rows: Vec<Row>,
     /// The outcome when no row matches: one past the last case.
     pub otherwise: usize,
+    index: Option<RowIndex>,
 }
 
 impl Table {
     fn new<'a>(conditions: impl Iterator<Item = &'a Condition>, topology: &Topology) -> Self {
-        let mut table = Self { rows: Vec::new(), otherwise: 0 };
+        let mut table = Self { rows: Vec::new(), otherwise: 0, index: None };
         for condition in conditions {
             for clauses in &condition.alternatives {
                 let checks = clauses.iter().map(|clause| Check::new(clause, topology)).collect();
@@ -91,13 +107,18 @@ impl Table {
             }
             table.otherwise += 1;
         }
+        table.index = (table.rows.len() > SHORT_TABLE).then(|| RowIndex::new(table.rows.iter().map(Row::field_tests)));
         table
     }
 
     #[inline]
-    fn outcome(&self, verdict: &Verdict, fields: &FieldValues) -> usize {
-        let matches = |row: &&Row| row.checks.iter().all(|check| check.holds(verdict, fields));
-        self.rows.iter().find(matches).map_or(self.otherwise, |row| row.outcome)
+    fn outcome(&self, verdict: &Verdict, fields: &FieldValues, scratch: &mut Scratch) -> usize {
+        let matches = |row: &Row| row.checks.iter().all(|check| check.holds(verdict, fields));
+        let row = match &self.index {
+            Some(index) => index.find(fields, scratch, |row| matches(&self.rows[row])),
+            None => self.rows.iter().position(matches),
+        };
+        row.map_or(self.otherwise, |row| self.rows[row].outcome)
     }
 }
 
@@ -137,6 +158,8 @@ pub struct Verdict {
     pub outcomes: Vec<usize>,
     pub score: f64,
     pub lane: usize,
+    /// A bit for each of the topology's copies.
+    pub copies: u64,
 }
 
 #[derive(Debug)]
@@ -146,6 +169,8 @@ pub struct Program {
     severities: Vec<Severity>,
     pub steps: Vec<Step>,
     pub lanes: Table,
+    /// `None` takes every record.
+    copies: Vec<Option<Table>>,
 }
 
 impl Program {
@@ -161,20 +186,30 @@ impl Program {
             severities: topology.severity.cases.iter().map(|case| case.then).collect(),
             steps: topology.rules.iter().map(step).collect(),
             lanes: Table::new(topology.lanes.iter().filter_map(|lane| lane.condition.as_ref()), topology),
+            copies: topology
+                .copies
+                .iter()
+                .map(|copy| copy.condition.as_ref().map(|it| Table::new([it].into_iter(), topology)))
+                .collect(),
         }
     }
 
-    pub fn run(&self, severity: Severity, fields: &FieldValues, verdict: &mut Verdict) {
+    pub fn run(&self, severity: Severity, fields: &FieldValues, verdict: &mut Verdict, scratch: &mut Scratch) {
         (verdict.severity, verdict.score) = (severity, 0.0);
         verdict.outcomes.clear();
-        let case = self.severity_cases.outcome(verdict, fields);
+        let case = self.severity_cases.outcome(verdict, fields, scratch);
         verdict.severity_case = (case < self.severities.len()).then_some(case);
         verdict.severity = self.severities.get(case).copied().unwrap_or(severity);
         for step in &self.steps {
-            let outcome = step.table.outcome(verdict, fields);
+            let outcome = step.table.outcome(verdict, fields, scratch);
             verdict.score = step.apply(verdict.score, outcome);
             verdict.outcomes.push(outcome);
         }
-        verdict.lane = self.lanes.outcome(verdict, fields);
+        verdict.lane = self.lanes.outcome(verdict, fields, scratch);
+        verdict.copies = 0;
+        for (bit, table) in self.copies.iter().enumerate() {
+            let holds = table.as_ref().is_none_or(|table| table.outcome(verdict, fields, scratch) == 0);
+            verdict.copies |= u64::from(holds) << bit;
+        }
     }
 }

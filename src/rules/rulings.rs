@@ -5,6 +5,7 @@ use std::mem;
 
 use foldhash::fast::FixedState;
 
+use super::index::Scratch;
 use super::program::{Program, Verdict};
 use crate::record::{Annotations, FieldValues, Offers, Severity};
 
@@ -31,6 +32,7 @@ pub struct Rulings {
     /// The last hash at each place. A ruling gets its slot only when it is needed again, since filling one is slow.
     hashes: Vec<u64>,
     unremembered: Ruling,
+    scratch: Scratch,
 }
 
 impl Rulings {
@@ -39,6 +41,7 @@ impl Rulings {
             slots: std::iter::repeat_with(Ruling::default).take(SLOTS).collect(),
             hashes: vec![0; SLOTS],
             unremembered: Ruling::default(),
+            scratch: Scratch::default(),
         }
     }
 
@@ -46,14 +49,14 @@ impl Rulings {
     #[inline]
     pub fn of(&mut self, program: &Program, severity: Severity, offers: &Offers) -> &mut Ruling {
         let Some(place) = self.place_of_repeat(severity, offers) else {
-            self.unremembered.work_out(program, severity, offers);
+            self.unremembered.work_out(program, severity, offers, &mut self.scratch);
             return &mut self.unremembered;
         };
         let ruling = &mut self.slots[place];
         if ruling.severity != Some(severity) || ruling.offers != *offers {
             ruling.severity = Some(severity);
             ruling.offers.copy_from(offers);
-            ruling.work_out(program, severity, offers);
+            ruling.work_out(program, severity, offers, &mut self.scratch);
         }
         ruling
     }
@@ -70,9 +73,9 @@ impl Rulings {
 }
 
 impl Ruling {
-    fn work_out(&mut self, program: &Program, severity: Severity, offers: &Offers) {
+    fn work_out(&mut self, program: &Program, severity: Severity, offers: &Offers, scratch: &mut Scratch) {
         self.fields.settle(offers, program.field_count);
-        program.run(severity, &self.fields, &mut self.verdict);
+        program.run(severity, &self.fields, &mut self.verdict, scratch);
         self.annotations.clear();
     }
 }

@@ -233,3 +233,55 @@ fn a_record_that_is_cut_to_fit_gets_the_decision_of_the_whole() {
         assert!(cut.len() <= 4_000 && !decision.is_wrapped(), "{}", cut.len());
     }
 }
+
+#[test]
+fn a_variable_in_a_test_and_a_sample_of_fatal_records_are_warnings_that_can_be_accepted() {
+    for lanes in [
+        "lanes:\n- { name: a, topic: a, if: [{ f: '${VIPS}' }, { severity: fatal }] } MARK\n- { name: b, topic: b }",
+        "lanes:\n  MARK\n  - { name: a, topic: a, sample: { keep: 1% } }",
+    ] {
+        let count =
+            |mark| warnings(&topology(&format!("fields: {{ f: {{}} }}\n{}", lanes.replace("MARK", mark)))).len();
+        assert_eq!([count(""), count("# logtriage: allow")], [1, 0], "{lanes}");
+    }
+}
+
+mod properties {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn test() -> impl Strategy<Value = &'static str> {
+        #[rustfmt::skip]
+        let tests = vec![
+            "ab", "[b, 2, '3']", "1.0", "{ prefix: [a, 1] }", "{ suffix: ba }", "{ contains: [bb, a 1] }", "{ gte: 2 }",
+            "{ gt: 1, lte: 12 }", "{ lt: 1 }", "{ not: ab }", "{ exists: false }", "{ regex: '^A.*b$' }", "{ regex: 'a b|(ba)+' }",
+            "{ regex: 'b?a' }", "{ regex: '\\d\\d' }", "{ regex: 'ä1' }", "{ prefix: a, not: { suffix: a } }",
+        ];
+        prop::sample::select(tests)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 30, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_long_table_gives_the_first_case_that_matches_by_itself(
+            cases in prop::collection::vec((test(), test()), 20..80),
+            values in prop::collection::vec(("[abÄ12 ]{0,3}", prop::collection::vec("[ab12]{1,2}", 0..3)), 40),
+        ) {
+            let fields = "{ f: {}, g: { default: b } }";
+            let conditions: Vec<_> = cases.iter().map(|(f, g)| format!("{{ f: {f}, g: {g} }}")).collect();
+            let rows: Vec<_> = conditions.iter().enumerate().map(|(index, it)| format!("{{ if: {it}, then: {index} }}")).collect();
+            let rules = format!("rules: [{{ name: r, score: add, cases: [{}], else: -1 }}]", rows.join(","));
+            let mut table = Classifier::new(topology(&format!("fields: {fields}\n{rules}\nlanes: [{{ name: a, topic: a }}]")));
+            let mut alone: Vec<_> = conditions.iter().map(|condition| Classifier::new(two_lanes(fields, condition))).collect();
+            for (f, g) in values {
+                let text = serde_json::json!({ "f": f, "g": g }).to_string();
+                let record = Record::new(text.as_bytes());
+                let first = alone.iter_mut().position(|case| case.classify(&record, Utc::now()).unwrap().lane() == "yes");
+                prop_assert_eq!(table.classify(&record, Utc::now()).unwrap().score(), first.map_or(-1.0, |it| it as f64), "{}", text);
+            }
+        }
+    }
+}

@@ -7,6 +7,7 @@ use regex::bytes::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::problem::Span;
+use super::values::{Affixes, OneOf, Substrings};
 use crate::record::{FieldValue, Notation, json, normalise};
 
 /// A value that a topology can name.
@@ -23,6 +24,9 @@ pub enum Name {
     AgeBoost,
     AgeEscalated,
     AgedScore,
+    /// These two have no name in the file, and are written only where they apply.
+    LimitedFrom,
+    SampleRate,
 }
 
 impl Name {
@@ -96,10 +100,10 @@ pub struct Test {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Predicate {
-    OneOf(Vec<Literal>),
-    Prefix(Vec<Box<[u8]>>),
-    Suffix(Vec<Box<[u8]>>),
-    Contains(Pattern),
+    OneOf(OneOf),
+    Prefix(Affixes),
+    Suffix(Affixes),
+    Contains(Substrings),
     Regex(Pattern),
     Compare(Bound, f64),
 }
@@ -129,6 +133,8 @@ pub struct Operators {
     prefix: Option<OneOrMore<Literal>>,
     suffix: Option<OneOrMore<Literal>>,
     contains: Option<OneOrMore<Literal>>,
+    /// A file with one value a line, relative to the topology. It is reloaded with the topology.
+    in_file: Option<String>,
     /// Matches anywhere, unless it is anchored with `^` or `$`.
     regex: Option<String>,
     gt: Option<Literal>,

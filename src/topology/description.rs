@@ -39,6 +39,9 @@ pub struct Topology {
     pub(crate) rules: Vec<Rule>,
     /// Highest priority first. The first whose `if` holds takes the record.
     pub(crate) lanes: Vec<Lane>,
+    /// Topics that get a record besides its lane, even a lane that drops.
+    #[schemars(default)]
+    pub(crate) copies: Vec<TopicCopy>,
     #[schemars(default)]
     pub(crate) aging: Aging,
     /// The JSON members to write, each with the name of the value to put in it.
@@ -183,8 +186,71 @@ pub struct Lane {
     /// Which fresh records go ahead of a backlog. Only the first lane with a `topic` has this.
     #[schemars(default)]
     pub overtake: Overtake,
+    pub limit: Option<Limit>,
+    pub sample: Option<Sample>,
     #[schemars(skip)]
     pub span: Span,
+}
+
+/// Keeps one source from filling a lane. Each replica counts for itself.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Limit {
+    /// How many records the lane takes for each key in each window.
+    #[schemars(range(min = 1))]
+    pub records: u32,
+    /// The window, such as `1m`, by the input's Kafka timestamps.
+    #[schemars(with = "String")]
+    pub per: Duration,
+    /// What makes the key: fields, rules, `severity` or `fingerprint`. Default: one key for the whole lane.
+    #[schemars(default, with = "OneOrMore<String>")]
+    pub by: Vec<GroupKey>,
+    /// The lower lane that gets the rest.
+    #[schemars(with = "String")]
+    pub overflow: usize,
+}
+
+/// A message without its numbers and ids.
+pub const FINGERPRINT: &str = "fingerprint";
+
+#[derive(Clone, Copy, Debug)]
+pub enum GroupKey {
+    Name(Name),
+    Fingerprint,
+}
+
+/// Keeps a share of a lane's records, and drops the rest.
+#[derive(Clone, Copy, Debug, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Sample {
+    /// A percentage, such as `1%`.
+    #[schemars(with = "String")]
+    pub keep: f64,
+    /// A field, such as a trace's id. Records with the same value are kept or dropped together.
+    #[schemars(with = "Option<String>")]
+    pub by: Option<usize>,
+}
+
+impl Sample {
+    /// How many records a kept one stands for.
+    pub fn rate(self) -> f64 {
+        (1e6 / self.keep).round() / 1e6
+    }
+
+    pub fn percent(self) -> f64 {
+        (self.keep * 1e8).round() / 1e6
+    }
+}
+
+/// A topic that gets records besides their lane, in the same transaction.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Copy")]
+pub struct TopicCopy {
+    pub name: String,
+    pub topic: String,
+    /// Default: every record.
+    #[schemars(rename = "if")]
+    pub condition: Option<Condition>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema)]

@@ -4,23 +4,30 @@ mod check;
 mod condition;
 mod description;
 mod problem;
+mod values;
 mod yaml;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
 pub(crate) use check::is_name_character;
 pub(crate) use condition::{Bound, Clause, Condition, Literal, Name, Predicate, Test};
 pub use description::Topology;
 pub(crate) use description::{
-    Aging, Batch, Case, Example, Expectation, Field, Lane, Overtake, Rule, ScoreEffect, Start,
+    Aging, Batch, Case, Example, Expectation, FINGERPRINT, Field, GroupKey, Lane, Limit, Overtake, Rule, Sample,
+    ScoreEffect, Start, TopicCopy,
 };
 pub use problem::Problems;
-pub(crate) use problem::{Problem, SourceFile, Span};
+pub(crate) use problem::{ALLOW, Problem, SourceFile, Span};
+pub(crate) use values::number_key;
 
 /// The largest topology file that is read.
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE_MIB: u64 = 1;
+
+/// The members that a record gains from a `limit`, and from a `sample`.
+pub(crate) const LIMITED_FROM: &str = "limited_from";
+pub(crate) const SAMPLE_RATE: &str = "sample_rate";
 
 /// Why a topology could not be loaded.
 #[derive(Debug, thiserror::Error)]
@@ -50,14 +57,14 @@ impl Topology {
         Ok(Self::parse(&path.display().to_string(), &read_text(path)?)?)
     }
 
-    /// Checks `text`, and reports every mistake at once under the name `origin`.
+    /// Checks `text`, and reports every mistake at once under the name `origin`. `in_file` is relative to that.
     pub fn parse(origin: &str, text: &str) -> Result<Self, Problems> {
         Self::parse_with(origin, text, &|variable| std::env::var(variable).ok())
     }
 
     fn parse_with(origin: &str, text: &str, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, Problems> {
         let text = text.trim_start_matches('\u{feff}');
-        let source = Arc::new(SourceFile { origin: origin.to_owned(), text: text.to_owned() });
+        let source = Arc::new(SourceFile { origin: origin.to_owned(), text: text.to_owned(), lists: OnceLock::new() });
         yaml::parse(text)
             .map_err(|problem| vec![problem])
             .and_then(|root| check::topology(&root, &source, environment))
@@ -69,9 +76,50 @@ impl Topology {
         schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>().to_value()
     }
 
-    /// Every topic that is written: the lanes' in order, then the dead letters'.
+    /// Every topic that is written: the lanes' in order, the copies', and last the dead letters'.
     pub(crate) fn output_topics(&self) -> impl Iterator<Item = &str> {
-        self.lanes.iter().filter_map(|lane| lane.topic.as_deref()).chain([self.dead_letter.as_str()])
+        let copies = self.copies.iter().map(|copy| copy.topic.as_str());
+        self.lanes.iter().filter_map(|lane| lane.topic.as_deref()).chain(copies).chain([self.dead_letter.as_str()])
+    }
+
+    /// The members that records gain: the file's `annotate`, and then those of `limit` and `sample`.
+    pub(crate) fn annotations(&self) -> impl Iterator<Item = (&str, Name)> {
+        let own = self.annotate.iter().map(|(label, name)| (label.as_str(), *name));
+        own.chain(Self::implied_annotations(&self.lanes))
+    }
+
+    fn implied_annotations<'a>(lanes: &[Lane]) -> impl Iterator<Item = (&'a str, Name)> + use<'a> {
+        let limits = lanes.iter().any(|lane| lane.limit.is_some()).then_some((LIMITED_FROM, Name::LimitedFrom));
+        let samples = lanes.iter().any(|lane| lane.sample.is_some()).then_some((SAMPLE_RATE, Name::SampleRate));
+        limits.into_iter().chain(samples)
+    }
+
+    /// What the lane's `sample` and `limit` do, in words that follow "the router".
+    pub(crate) fn storm_control(&self, lane: &Lane) -> Option<String> {
+        let field = |index| self.fields.get_index(index).map_or("", |(name, _)| name.as_str());
+        let sample = lane.sample.map(|sample| {
+            format!(
+                "keeps {}%{}",
+                sample.percent(),
+                sample.by.map(|by| format!(" by {}", field(by))).unwrap_or_default()
+            )
+        });
+        let limit = lane.limit.as_ref().map(|Limit { records, per, by, overflow }| {
+            let keys = by.iter().map(|key| match *key {
+                GroupKey::Name(Name::Field(index)) => field(index),
+                GroupKey::Name(Name::Rule(index)) => &self.rules[index].name,
+                GroupKey::Name(_) => "severity",
+                GroupKey::Fingerprint => FINGERPRINT,
+            });
+            let by = if by.is_empty() {
+                String::new()
+            } else {
+                format!(" for each {}", keys.collect::<Vec<_>>().join(" and "))
+            };
+            let (per, overflow) = (humantime::format_duration(*per), &self.lanes[*overflow].name);
+            format!("takes {records} per {per}{by}, and sends the rest to `{overflow}`")
+        });
+        [sample, limit].into_iter().flatten().reduce(|sample, limit| format!("{sample}, then {limit}"))
     }
 
     /// The first lane that has a topic.
@@ -81,21 +129,22 @@ impl Topology {
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String, LoadError> {
-    let read = || {
-        let mut bytes = Vec::new();
-        io::copy(&mut io::Read::take(fs::File::open(path)?, MAX_FILE_BYTES + 1), &mut bytes)?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(io::Error::other("it is larger than the limit of 1 MiB"));
+    read_within(path, MAX_FILE_MIB).map_err(|cause| LoadError::Unreadable { path: path.display().to_string(), cause })
+}
+
+fn read_within(path: &Path, max_mib: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    io::copy(&mut io::Read::take(fs::File::open(path)?, (max_mib << 20) + 1), &mut bytes)?;
+    if bytes.len() as u64 > max_mib << 20 {
+        return Err(io::Error::other(format!("it is larger than the limit of {max_mib} MiB")));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (text, _, true) => {
+            let line = text.split('\u{fffd}').next().map_or(0, |before| before.matches('\n').count()) + 1;
+            Err(io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8")))
         }
-        match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) => Ok(text.into_owned()),
-            (text, _, true) => {
-                let line = text.split('\u{fffd}').next().map_or(0, |before| before.matches('\n').count()) + 1;
-                Err(io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8")))
-            }
-        }
-    };
-    read().map_err(|cause| LoadError::Unreadable { path: path.display().to_string(), cause })
+    }
 }
 
 #[cfg(test)]

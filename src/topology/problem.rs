@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde_json::json;
 
 /// Further problems are counted, not shown.
 const MAX_SHOWN: usize = 100;
+
+pub const ALLOW: &str = "# logtriage: allow";
 
 /// Byte positions in the file.
 pub type Span = Range<usize>;
@@ -17,6 +20,17 @@ pub type Span = Range<usize>;
 pub struct SourceFile {
     pub origin: String,
     pub text: String,
+    /// The files that its `in_file` tests name, whether or not they could be read.
+    pub lists: OnceLock<Vec<PathBuf>>,
+}
+
+impl SourceFile {
+    /// Whether the line ends in the comment that acknowledges a warning, or has only that comment above it.
+    fn allows(&self, span: &Span) -> bool {
+        let (before, after) = self.text.split_at(self.text.floor_char_boundary(span.start));
+        let above = before.rsplit('\n').nth(1).filter(|line| line.trim_start().starts_with('#'));
+        after.lines().take(1).chain(above).any(|line| line.to_lowercase().contains(ALLOW))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +83,9 @@ impl Problems {
         Self::new(source, Level::ERROR, list)
     }
 
-    pub(crate) fn warnings(source: &Arc<SourceFile>, list: Vec<Problem>) -> Self {
+    /// Leaves out those that the file has acknowledged.
+    pub(crate) fn warnings(source: &Arc<SourceFile>, mut list: Vec<Problem>) -> Self {
+        list.retain(|problem| !source.allows(&problem.span));
         Self::new(source, Level::WARNING, list)
     }
 
@@ -81,6 +97,10 @@ impl Problems {
         list.sort_by_key(|problem| problem.span.start);
         list.dedup_by(|a, b| a.span == b.span && a.message == b.message);
         Self { source: Arc::clone(source), level, list }
+    }
+
+    pub(crate) fn source(&self) -> &SourceFile {
+        &self.source
     }
 
     pub(crate) fn len(&self) -> usize {

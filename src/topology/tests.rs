@@ -56,6 +56,13 @@ fn each_broken_rule_of_the_language_has_its_own_message() {
         ("  event_type: {", "  score: {}\n  event_type: {", "`score` is a built-in name"),
         ("rules:", "text: { patterns: '(?<who>.+)' }\nrules:", "the group `who` is not `level`, `time` or a field"),
         ("rules:", "text: { patterns: '(.+)' }\nrules:", "no named group"),
+        ("prefix: auth.", "in_file: no-such.txt", "cannot read no-such.txt"),
+        ("tier: premium", "tier: !include vip.txt", "write { in_file: NAME }"),
+        ("{ count: 1 }", "{}\n    limit: { records: 9, per: 1m, overflow: critical }", "must be a lower one"),
+        ("{ count: 1 }", "{}\n    limit: { records: 9, per: 1m, overflow: hihg }", "did you mean `high`?"),
+        ("{ count: 1 }", "{}\n    limit: { records: 9, per: 1m, overflow: low, by: pod }", "declare it under `fields`"),
+        ("{ count: 1 }", "{}\n    sample: { keep: 1 }", "expected a percentage"),
+        ("aging:", "copies: [{ name: c, topic: logs-low }]\naging:", "already another lane's topic"),
         ("    else: 20\n", "", "a rule needs `else`"),
     ] {
         let found = problems(&DEFAULT.replacen(from, to, 1));

@@ -33,6 +33,7 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
     let options = serde_saphyr::options! {
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
+        reject_unsupported_tags: true,
         with_snippet: false,
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
@@ -42,6 +43,9 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
         let message = UserMessageFormatter.format_message(error.without_snippet());
         let problem = Problem::new(&(line_start + before..line_start + before), format!("not valid YAML: {message}"));
         match text[line_start..].lines().next() {
+            Some(line) if line.contains("!include") => {
+                problem.help("to read a list from a file, write { in_file: NAME }")
+            }
             Some(line) if line.contains("${") => problem.help("inside [ ] or { }, put \"${VAR}\" in quotes"),
             Some(line) if line.contains('@') => problem.help("put a value that starts with @ in quotes"),
             _ => problem,
@@ -74,6 +78,12 @@ impl Node {
             Value::Null => &[],
             _ => std::slice::from_ref(self),
         }
+    }
+
+    /// A map's value, by its key in any letter case.
+    pub fn member(&self, name: &str) -> Option<&Self> {
+        let Value::Map(entries) = &self.value else { return None };
+        entries.iter().find(|(key, _)| key.name.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
     /// YAML's flow style, without quotes.

@@ -46,6 +46,7 @@ fn each_record_of_the_collectors_request_gets_its_lane_with_the_key_the_headers_
 fn a_health_check_is_dropped_alone_and_the_audit_checks_each_record() {
     let trial = Trial::new();
     trial.use_topology("kubernetes");
+    trial.create(&trial.topic("debug"));
     trial.send("raw", [envelope((0..100).map(|index| request_to(if index == 0 { "/healthz" } else { "/pay" })))]);
     let mut router = trial.router(&[]);
     trial.await_routed();

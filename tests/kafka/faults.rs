@@ -163,6 +163,12 @@ fn a_storm_of_faults_loses_and_doubles_nothing() {
         let mut trial = Trial::on(cluster.clone()).with_topics();
         trial.brokers.clone_from(&brokers);
         trial.configure("low", "max.message.bytes", "50000");
+        trial.create(&trial.topic("copy"));
+        let limit = "limit: { records: 200, per: 1s, by: [fingerprint], overflow: low }";
+        let copies =
+            format!("copies: [{{ name: copy, topic: {}, if: {{ severity: [fatal, debug] }} }}]", trial.topic("copy"));
+        let rules = trial.topology().replace("batch: { period: 1s }", &format!("batch: {{ period: 1s }}\n    {limit}"));
+        std::fs::write(trial.topology_path(), format!("{rules}{copies}")).unwrap();
         // The small queue makes sends fail at once, which a commit would not notice by itself.
         let arguments =
             [protocol, &["-X", "transaction.timeout.ms=3000", "-X", "queue.buffering.max.messages=300"]].concat();
@@ -216,6 +222,9 @@ fn a_storm_of_faults_loses_and_doubles_nothing() {
         assert_eq!(code, Some(0), "while records are ahead: {report:?}");
         storm.replicas = vec![trial.router(&storm.arguments)];
         let records = trial.assert_exactly_once();
+        let copied =
+            Vec::from_iter(trial.ids_in("raw").into_iter().filter(|&id| matches!(kind_of(id).0, "fatal" | "debug")));
+        assert!(trial.ids_in("copy") == copied, "the copy has lost or doubled records");
         let (code, report) = trial.audit();
         assert_eq!((code, &report[0]["present"]), (Some(0), &records.into()), "{report:?}");
         eprintln!("{protocol:?}: {count} faults, {records} records, none lost or doubled");

@@ -4,6 +4,7 @@ mod audit;
 mod batches;
 mod deliver;
 mod faults;
+mod incident;
 mod ingest;
 mod input;
 mod monitoring;

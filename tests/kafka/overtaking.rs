@@ -181,3 +181,23 @@ fn fatal_records_pass_a_lane_that_is_short_of_replicas() {
     trial.cluster.launch(2);
     trial.assert_exactly_once();
 }
+
+#[test]
+fn fatal_records_pass_a_backlog_that_a_quota_holds_back() {
+    let cluster = Cluster::start(1, &Extras::default());
+    let trial = Trial::on(cluster).with_topics();
+    trial.send_keyless(0..2 * BACKLOG, PARTITIONS);
+    trial.cluster.limit_produce_rate("logtriage", 50_000);
+    let router = trial.router(&[]).ready();
+    wait_until("the quota is met", || {
+        router.metric("throttled_transactions_total") > 0.0 && router.metric("overtaking") > 0.0
+    });
+    let mut ids = (4 * BACKLOG..).step_by(5);
+    wait_until("fatal records overtake", || {
+        ids.next().into_iter().for_each(|id| trial.send_keyless(id..id + 1, PARTITIONS));
+        router.metric(OVERTAKEN) > 10.0
+    });
+    assert!(trial.committed() < Some(2 * BACKLOG as i64), "the backlog is gone");
+    trial.cluster.limit_produce_rate("logtriage", 1_000_000_000);
+    trial.assert_exactly_once();
+}

@@ -302,9 +302,9 @@ fn rules_reload_under_load_when_a_config_map_is_swapped() {
 
     publish("v2", trial.topology().replace("  priority: lane", "  priority: lane\n  rules: rules_hash"));
     under_load_until("rules_reloads_total{outcome=\"applied\"}", 1.0);
-    publish("v3", trial.topology().replace("name: low", "name: rest").replace("lane: low", "lane: rest"));
+    publish("v3", trial.topology().replace(&trial.topic("low"), "no-such-topic"));
     under_load_until("rules_last_reload_successful", 0.0);
-    router.await_log("the lanes' names or topics have changed");
+    router.await_log("these topics do not exist: no-such-topic");
     publish("v4", trial.topology().replace("then: 80", "then: 8"));
     router.signal(Signal::SIGHUP);
     router.await_log("the example fails");

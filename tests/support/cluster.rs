@@ -124,6 +124,16 @@ impl Cluster {
         self.host.run(&format!("java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC {class_and_arguments}"))
     }
 
+    pub fn limit_produce_rate(&self, client_id: &str, bytes_per_second: u64) {
+        let quota = format!(
+            "--add-config producer_byte_rate={bytes_per_second} --entity-type clients --entity-name {client_id}"
+        );
+        self.tool(&format!(
+            "org.apache.kafka.tools.ConfigCommand --bootstrap-server {} --alter {quota}",
+            self.brokers()
+        ));
+    }
+
     pub fn launch(&self, node: usize) {
         let java = "java -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC kafka.Kafka";
         self.host.run(&format!("{java} {node}.properties >>{node}.log 2>&1 </dev/null & echo $! >{node}.pid"));

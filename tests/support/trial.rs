@@ -25,6 +25,10 @@ use super::{PATIENCE, eventually, free_port, project_file, wait_until};
 pub const LANES: [&str; 4] = ["critical", "high", "normal", "low"];
 pub const PARTITIONS: i32 = 4;
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A broker that has caught up as a follower can leave an aborted transaction out of a fetch that ends in mid-partition,
+/// as `docs/guarantees.md` explains. So the readers that judge a test take each partition in one fetch.
+const WHOLE_FETCHES: [&str; 2] = ["fetch.max.bytes", "max.partition.fetch.bytes"];
+const WHOLE_FETCH_BYTES: &str = "90000000";
 
 /// The severity of the record with this id, and the lane that the default topology gives it.
 pub fn kind_of(id: u64) -> (&'static str, &'static str) {
@@ -172,7 +176,12 @@ impl Trial {
 
     /// The exit code, and each line of JSON.
     pub fn audit(&self) -> (Option<i32>, Vec<Value>) {
-        let output = self.command("audit").arg("--json").output().unwrap();
+        let output = self
+            .command("audit")
+            .arg("--json")
+            .args(WHOLE_FETCHES.map(|name| format!("-X{name}={WHOLE_FETCH_BYTES}")))
+            .output()
+            .unwrap();
         eprint!("{}", String::from_utf8_lossy(&output.stderr));
         (
             output.status.code(),
@@ -285,6 +294,7 @@ impl Trial {
         let mut config = self.cluster.config();
         config.set("group.id", "reader").set("enable.auto.commit", "false").set("enable.partition.eof", "true");
         config.set("isolation.level", isolation_level);
+        config.extend(WHOLE_FETCHES.map(|name| (name.to_owned(), WHOLE_FETCH_BYTES.to_owned())));
         let reader: BaseConsumer =
             config.set("fetch.wait.max.ms", "10").set("fetch.queue.backoff.ms", "10").create().unwrap();
         let mut list = TopicPartitionList::new();
@@ -333,7 +343,8 @@ impl Trial {
             let mut latest = HashMap::new();
             for message in self.read(lane) {
                 let id = id_of(&message);
-                assert_eq!(lane, kind_of(id).1, "record {id} is in the wrong lane");
+                let has_overflowed = || json_of(&message)["limited_from"] == kind_of(id).1;
+                assert!(lane == kind_of(id).1 || has_overflowed(), "record {id} is in the wrong lane, {lane}");
                 *copies.get_mut(&id).unwrap_or_else(|| panic!("record {id} was aborted in the input")) += 1;
                 let place = format!("{lane}/{}/{} at {:?}", message.partition(), message.offset(), message.timestamp());
                 if let Some(first) = places.insert(id, place.clone()) {

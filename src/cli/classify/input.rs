@@ -9,21 +9,15 @@ use indicatif::ProgressBar;
 
 use crate::cli::options::progress;
 use crate::record::batch::{Splitter, Unsplit};
-use crate::record::otlp;
 use crate::record::stream::RecordStream;
+use crate::record::{Record, otlp};
 
 const MAX_REQUEST_BYTES: u64 = 256 << 20;
 
 pub enum Event<'a> {
-    Record(&'a [u8]),
+    Record(Record<'a>),
     /// Comes before each read that may block, and after it.
     Pause,
-}
-
-impl<'a> Event<'a> {
-    pub fn record(&self) -> Option<&'a [u8]> {
-        if let Self::Record(record) = self { Some(record) } else { None }
-    }
 }
 
 /// No files, or `-`, means stdin.
@@ -51,7 +45,9 @@ pub fn for_each_record(
         if otlp::may_be_request(source.fill_buf().map_err(unreadable)?) {
             source.by_ref().take(MAX_REQUEST_BYTES).read_to_end(&mut start).map_err(unreadable)?;
             if matches!(Splitter::new(&[]).split_protobuf(&start, 0, |_| ()), Ok(()) | Err(Unsplit::TooMany)) {
-                [Event::Pause, Event::Record(&start), Event::Pause].into_iter().try_for_each(&mut handle)?;
+                [Event::Pause, Event::Record(Record::new(&start)), Event::Pause]
+                    .into_iter()
+                    .try_for_each(&mut handle)?;
                 start.clear();
             }
         }
@@ -61,7 +57,7 @@ pub fn for_each_record(
         while stream.fill().map_err(|cause| anyhow!("cannot read record {} of {name}: {cause}", count + 1))? {
             handle(Event::Pause)?;
             while let Some(record) = stream.buffered() {
-                handle(Event::Record(record))?;
+                handle(Event::Record(Record::new(record)))?;
                 count += 1;
             }
             handle(Event::Pause)?;

@@ -1,6 +1,7 @@
 //! `logtriage classify`.
 
 pub(super) mod input;
+pub(super) mod live;
 mod moves;
 mod summary;
 mod unknown;
@@ -8,16 +9,17 @@ mod unknown;
 use std::io::{self, IsTerminal, Write};
 use std::mem;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use anyhow::ensure;
 use chrono::Utc;
 use clap::builder::BoolishValueParser;
 
-use super::options::{JsonOption, TopologyOption};
-use super::{Verdict, print};
+use super::options::{JsonOption, KafkaOptions, TopologyOption, WindowOptions};
+use super::{Verdict, on_interrupt, print};
 use crate::record::dead_letter::DeadReason;
-use crate::record::{Payload, Record, json, splice};
-use crate::rules::{Classified, Classifier};
+use crate::record::{Payload, json, splice};
+use crate::rules::Classifier;
 use crate::topology::Topology;
 use input::Event;
 use moves::Moves;
@@ -38,49 +40,93 @@ pub struct Args {
     /// Show the records that this older topology would give another lane; exits with 1 if there are any
     #[arg(long, env = "LOGTRIAGE_AGAINST", value_name = "OLD.yaml")]
     against: Option<PathBuf>,
+    /// Add to the summary who sends the most, by a field, any path, or `fingerprint`
+    #[arg(long, env = "LOGTRIAGE_BY", value_name = "FIELD")]
+    by: Option<String>,
+    #[command(flatten)]
+    window: WindowOptions,
     #[command(flatten)]
     output: JsonOption,
+    #[command(flatten)]
+    kafka: KafkaOptions,
+}
+
+/// What `--summary` and `--against` have found so far.
+struct Report {
+    summary: Option<Summary>,
+    moves: Option<Moves>,
+    as_json: bool,
+}
+
+impl Report {
+    fn print(&mut self) -> anyhow::Result<()> {
+        self.summary.iter_mut().for_each(Summary::rank_senders);
+        if !self.as_json {
+            let parts = self.summary.iter().map(Summary::to_string).chain(self.moves.iter().map(Moves::to_string));
+            return print(parts.collect::<Vec<_>>().join("\n"));
+        }
+        let parts = self.summary.iter().map(Summary::to_json).chain(self.moves.iter().map(Moves::to_json));
+        let report: serde_json::Map<_, _> = parts.filter_map(|part| part.as_object().cloned()).flatten().collect();
+        print(format_args!("{}\n", serde_json::Value::Object(report)))
+    }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     let topology = args.topology.load()?;
     let mut classifier = Classifier::new(Arc::clone(&topology));
-    let mut moves = args.against.as_deref().map(Topology::load).transpose()?.map(|old| Moves::new(old, &topology));
-    let mut summary = args.summary.then(|| Summary::new(&topology));
+    let moves =
+        args.against.as_deref().map(Topology::load).transpose()?.map(|old| Moves::new(old, Arc::clone(&topology)));
+    let summary = (args.summary || args.by.is_some()).then(|| Summary::new(Arc::clone(&topology), args.by.as_deref()));
     if summary.is_none() && moves.is_none() {
-        return annotate(&args.files, &mut classifier).map(|()| Verdict::Fine);
+        return annotate(args, &topology, &mut classifier).map(|()| Verdict::Fine);
     }
 
+    let report = Arc::new(Mutex::new(Some(Report { summary, moves, as_json: args.output.json })));
+    let lock = |report| Mutex::lock(report).unwrap_or_else(PoisonError::into_inner);
+    let so_far = Arc::clone(&report);
+    // A stream has no end, so Ctrl-C is how its report is asked for.
+    on_interrupt(move || so_far.lock().ok().and_then(|mut it| it.take()).map_or(Ok(()), |mut report| report.print()))?;
     let now = Utc::now();
-    input::for_each_record(&args.files, true, |event| {
-        let Some(record) = event.record().map(Record::new) else { return Ok(()) };
-        classifier.classify_each(&record, now, |Classified { record, decision, .. }| {
-            summary.iter_mut().for_each(|summary| summary.count(decision.as_ref().ok()));
-            moves.iter_mut().for_each(|moves| moves.compare(&record, decision.as_ref().ok(), now));
-        });
+    for_each_value(args, &topology, true, |event| {
+        if let (Event::Record(value), Some(Report { summary, moves, .. })) = (event, &mut *lock(&*report)) {
+            classifier.classify_each(&value, now, |each| {
+                summary.iter_mut().for_each(|summary| summary.count(&each));
+                moves.iter_mut().for_each(|moves| moves.compare(&each.record, each.decision.as_ref().ok(), now));
+            });
+        }
         Ok(())
     })?;
-    if args.output.json {
-        let parts = summary.iter().map(Summary::to_json).chain(moves.iter().map(Moves::to_json));
-        let report: serde_json::Map<_, _> = parts.filter_map(|part| part.as_object().cloned()).flatten().collect();
-        print(format_args!("{}\n", serde_json::Value::Object(report)))?;
-    } else {
-        print(
-            summary
-                .iter()
-                .map(Summary::to_string)
-                .chain(moves.iter().map(Moves::to_string))
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )?;
-    }
-    Ok(Verdict::fine_if(moves.is_none_or(|moves| moves.moved() == 0)))
+    // Locked first, as the other thread does, which may be printing the report.
+    let _stdout = io::stdout().lock();
+    let Some(mut report) = lock(&*report).take() else { return Ok(Verdict::Fine) };
+    report.print()?;
+    Ok(Verdict::fine_if(report.moves.is_none_or(|moves| moves.moved() == 0)))
 }
 
-fn annotate(files: &[PathBuf], classifier: &mut Classifier) -> anyhow::Result<()> {
+fn for_each_value(
+    args: &Args,
+    topology: &Topology,
+    show_progress: bool,
+    mut handle: impl FnMut(Event<'_>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    if args.window.since.is_none() {
+        let wants_kafka = args.kafka.brokers.is_some() && args.files.is_empty() && io::stdin().is_terminal();
+        ensure!(
+            !wants_kafka && args.window.until.is_none(),
+            "to read the input topics, pass --since, as in --since 10m"
+        );
+        return input::for_each_record(&args.files, show_progress, handle);
+    }
+    ensure!(args.files.is_empty(), "--since reads the input topics, so it takes no files");
+    let (connection, window) = (args.kafka.connection()?, args.window.window()?);
+    live::for_each_value(&connection, topology, window, show_progress, |value| handle(Event::Record(*value)))?;
+    handle(Event::Pause)
+}
+
+fn annotate(args: &Args, topology: &Topology, classifier: &mut Classifier) -> anyhow::Result<()> {
     let (mut stdout, mut now) = (io::stdout().lock(), Utc::now());
     let (mut object, mut lines) = (Vec::new(), Vec::new());
-    input::for_each_record(files, !stdout.is_terminal(), |event| {
+    for_each_value(args, topology, !stdout.is_terminal(), |event| {
         let Event::Record(value) = event else {
             stdout.write_all(&lines)?;
             lines.clear();
@@ -88,12 +134,12 @@ fn annotate(files: &[PathBuf], classifier: &mut Classifier) -> anyhow::Result<()
             return Ok(());
         };
         let mut written = Ok(());
-        classifier.classify_each(&Record::new(value), now, |classified| {
+        classifier.classify_each(&value, now, |classified| {
             object.clear();
             match classified.decision {
                 Ok(mut decision) => decision.write(&mut object),
                 Err(reason) => {
-                    splice::open_raw(Payload::NotUtf8(value), &mut object);
+                    splice::open_raw(Payload::NotUtf8(value.value.unwrap_or_default()), &mut object);
                     object.extend(format!(r#","dead_letter":"{}"}}"#, DeadReason::from(reason).as_str()).bytes());
                 }
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
@@ -20,16 +21,16 @@ struct Move {
     samples: Vec<Vec<u8>>,
 }
 
-pub struct Moves<'t> {
+pub struct Moves {
     old: Classifier,
-    new: &'t Topology,
+    new: Arc<Topology>,
     records: u64,
     /// By the old lane and the new.
     moves: BTreeMap<(usize, usize), Move>,
 }
 
-impl<'t> Moves<'t> {
-    pub fn new(old: Topology, new: &'t Topology) -> Self {
+impl Moves {
+    pub fn new(old: Topology, new: Arc<Topology>) -> Self {
         Self { old: Classifier::new(old), new, records: 0, moves: BTreeMap::new() }
     }
 
@@ -63,7 +64,7 @@ impl<'t> Moves<'t> {
     }
 }
 
-impl fmt::Display for Moves<'_> {
+impl fmt::Display for Moves {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "{} of {} would change lane", self.moved(), counted(self.records, "record"))?;
         let label = |lane: &Lane| format!("{}{}", lane.name, if lane.drop { " (dropped)" } else { "" });

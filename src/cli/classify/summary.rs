@@ -1,17 +1,19 @@
 //! `classify --summary`: where the records would go, and which rules they met.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
 use super::unknown::Unknown;
+use crate::overview::{Sender, Senders};
 use crate::record::Severity;
-use crate::rules::Decision;
+use crate::rules::Classified;
 use crate::terminal::{Table, counted, excerpt};
 use crate::topology::Topology;
 
-pub struct Summary<'t> {
-    topology: &'t Topology,
+pub struct Summary {
+    topology: Arc<Topology>,
     records: u64,
     dead_letters: u64,
     wrapped: u64,
@@ -20,12 +22,14 @@ pub struct Summary<'t> {
     cases: Vec<Vec<u64>>,
     fields_seen: Vec<bool>,
     unknown: Unknown,
+    copies: Vec<u64>,
+    by: Option<(String, Senders)>,
+    senders: Vec<Sender>,
 }
 
-impl<'t> Summary<'t> {
-    pub fn new(topology: &'t Topology) -> Self {
+impl Summary {
+    pub fn new(topology: Arc<Topology>, by: Option<&str>) -> Self {
         Self {
-            topology,
             records: 0,
             dead_letters: 0,
             wrapped: 0,
@@ -34,13 +38,21 @@ impl<'t> Summary<'t> {
             cases: topology.rules.iter().map(|rule| vec![0; rule.cases.len() + 1]).collect(),
             fields_seen: vec![false; topology.fields.len()],
             unknown: Unknown::default(),
+            copies: vec![0; topology.copies.len()],
+            by: by.map(|by| (by.to_owned(), Senders::new(&topology, Some(by)))),
+            senders: Vec::new(),
+            topology,
         }
     }
 
-    /// `None` is a dead letter.
-    pub fn count(&mut self, decision: Option<&Decision<'_>>) {
+    pub fn rank_senders(&mut self) {
+        self.senders = self.by.as_mut().map(|(_, senders)| senders.take(self.records as f64)).unwrap_or_default();
+    }
+
+    pub fn count(&mut self, record: &Classified<'_>) {
         self.records += 1;
-        let Some(decision) = decision else {
+        self.by.iter_mut().for_each(|(_, senders)| senders.count(record, 1.0));
+        let Ok(decision) = &record.decision else {
             self.dead_letters += 1;
             return;
         };
@@ -50,6 +62,7 @@ impl<'t> Summary<'t> {
         }
         self.wrapped += u64::from(decision.is_wrapped());
         self.lanes[verdict.lane] += 1;
+        decision.copies().for_each(|copy| self.copies[copy] += 1);
         self.severities[verdict.severity as usize] += 1;
         self.cases.iter_mut().zip(&verdict.outcomes).for_each(|(counts, &outcome)| counts[outcome] += 1);
         self.fields_seen.iter_mut().enumerate().for_each(|(field, seen)| *seen |= decision.facts.has_field(field));
@@ -57,6 +70,10 @@ impl<'t> Summary<'t> {
 
     fn lane_counts(&self) -> impl Iterator<Item = (&str, u64)> {
         self.topology.lanes.iter().map(|lane| lane.name.as_str()).zip(self.lanes.iter().copied())
+    }
+
+    fn copy_counts(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.topology.copies.iter().map(|copy| copy.name.as_str()).zip(self.copies.iter().copied())
     }
 
     fn severity_counts(&self) -> impl Iterator<Item = (&str, u64)> {
@@ -95,6 +112,8 @@ impl<'t> Summary<'t> {
             "dead_letters": self.dead_letters,
             "wrapped": self.wrapped,
             "lanes": self.lane_counts().map(entry).collect::<Map<_, _>>(),
+            "copies": self.copy_counts().map(entry).collect::<Map<_, _>>(),
+            "senders": self.senders,
             "severities": self.severity_counts().map(entry).collect::<Map<_, _>>(),
             "cases": self.case_counts().map(case).collect::<Vec<_>>(),
             "fields_never_seen": self.fields_never_seen(),
@@ -103,7 +122,7 @@ impl<'t> Summary<'t> {
     }
 }
 
-impl fmt::Display for Summary<'_> {
+impl fmt::Display for Summary {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let share = |count: u64| format!("{:.1}%", 100.0 * count as f64 / self.records.max(1) as f64);
         let table = |heading: &str, counts: &mut dyn Iterator<Item = (&str, u64)>| {
@@ -120,6 +139,23 @@ impl fmt::Display for Summary<'_> {
             table("lane", &mut self.lane_counts()),
             table("severity", &mut self.severity_counts())
         )?;
+        for (lane, count) in self.topology.lanes.iter().zip(&self.lanes) {
+            if let Some(control) = self.topology.storm_control(lane) {
+                writeln!(formatter, "\nof the {count} in `{}`, the router {control}", lane.name)?;
+            }
+        }
+        if !self.copies.is_empty() {
+            write!(formatter, "\n{}", table("copy", &mut self.copy_counts()))?;
+        }
+        if let Some((by, _)) = &self.by {
+            let mut senders = Table::default();
+            senders.row([by, &"records", &"share", &"worst", &"sample"]);
+            for Sender { key, records, severity, sample, .. } in &self.senders {
+                let key = if key.is_empty() { "(none)".to_owned() } else { excerpt(key.as_bytes(), 50) };
+                senders.row([&key, records, &share(*records as u64), severity, &excerpt(sample.as_bytes(), 60)]);
+            }
+            write!(formatter, "\n{senders}")?;
+        }
         if !self.cases.is_empty() {
             let mut cases = Table::default();
             cases.row([&"rule", &"case", &"records", &"share", &"if"]);

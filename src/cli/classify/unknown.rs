@@ -41,17 +41,17 @@ impl Unknown {
             Payload::Object(object) => shape_of_object(object),
             Payload::Text(_) | Payload::NotUtf8(_) => shape_of_line(payload.bytes()),
         };
-        self.0.count(&shape, || (shape.clone(), payload.bytes().iter().take(SAMPLE_BYTES).copied().collect()));
+        self.0.count(&shape, 1.0, || (shape.clone(), payload.bytes().iter().take(SAMPLE_BYTES).copied().collect()));
     }
 
     pub fn commonest(&self) -> Vec<Shape> {
-        let shape = |(shape, records, sample): (&String, u64, &Vec<u8>)| {
+        let shape = |(shape, records, sample): (&String, f64, &Vec<u8>)| {
             let sample = String::from_utf8_lossy(sample).into_owned();
             let add = match serde_json::from_str(&sample) {
                 Ok(object @ Value::Object(_)) => advice_for_member("", &object),
                 _ => advice_for_line(&sample),
             };
-            Shape { shape: shape.clone(), records, sample, add }
+            Shape { shape: shape.clone(), records: records as u64, sample, add }
         };
         self.0.commonest(SHAPES_SHOWN).into_iter().map(shape).collect()
     }

@@ -14,10 +14,9 @@ use super::options::{TopologyOption, address, size};
 use super::print;
 use super::run::{DEFAULT_MAX_BODY, DEFAULT_MEMORY};
 use crate::ingest::{self, Ingest};
-use crate::kafka::{Cluster, InMemoryBroker, Partition, Prefetch, Publisher, RangeReader};
+use crate::kafka::{Cluster, Connection, InMemoryBroker, Partition, Prefetch, Publisher, RangeReader};
 use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
-use crate::router::{Router, Topics};
-use crate::rules::CurrentRules;
+use crate::router::{CurrentPlan, Plan, Router, Topics};
 use crate::service::{LogFormat, Service, Status, listen, start_logging};
 use board::Board;
 
@@ -68,26 +67,23 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     ))?;
     let default_size = |text| size::<0, 4096>(text).map_err(anyhow::Error::msg);
     let settings = ingest::Settings { tokens: Vec::new(), max_body_bytes: default_size(DEFAULT_MAX_BODY)? };
-    let (rules, ends) = (CurrentRules::new(Arc::clone(&topology)), [&topics.inputs[0], &topics.dead_letter]);
-    service.serve(
-        listener,
-        Ingest::new(settings, &connection, ends, rules.clone(), IngestMetrics::new(&registry))?.routes(),
-    )?;
+    let plan = CurrentPlan::new(Plan { topology: Arc::clone(&topology), topics: topics.clone() });
+    let (rules, ends) = (plan.rules.clone(), [&topics.inputs[0], &topics.dead_letter]);
+    service
+        .serve(listener, Ingest::new(settings, &connection, ends, rules, IngestMetrics::new(&registry))?.routes())?;
 
     let board = Arc::new(Mutex::new(Board::new(&topology)));
-    watch_outputs(RangeReader::new(&connection, "logtriage-demo"), &topics, Arc::clone(&board));
+    watch_outputs(connection.clone(), &topics, Arc::clone(&board));
     let (publisher, cluster) =
         (Publisher::new(&connection, &topics.inputs[0])?, Cluster::reach(&connection, &topology.input.group)?);
     let router = Router {
         connection,
-        topology,
-        topics,
+        plan,
         instance: "demo".to_owned(),
         memory_bytes: default_size(DEFAULT_MEMORY)?,
         max_inflated_bytes: Prefetch::DEFAULT_MAX_INFLATED_BYTES,
         metrics: RouterMetrics::new(&registry),
         status: Arc::clone(&service.status),
-        rules,
     };
     let draw = |last| board.lock().unwrap_or_else(PoisonError::into_inner).draw(last);
     thread::scope(|scope| {
@@ -100,11 +96,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 /// Reads the lanes back, for as long as the process lives.
-fn watch_outputs(reader: RangeReader, topics: &Topics, board: Arc<Mutex<Board>>) {
+fn watch_outputs(connection: Connection, topics: &Topics, board: Arc<Mutex<Board>>) {
     let partitions = topics.outputs().flat_map(|topic| Partition::all_of(&topic.name, topic.partitions));
     let ranges: Vec<_> = partitions.map(|partition| (partition, 0..i64::MAX)).collect();
     thread::spawn(move || {
-        reader.without_deadline().read(&ranges, |index, message| {
+        RangeReader::new(&connection, "logtriage-demo").without_deadline().read(&ranges, |index, message| {
             board
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)

@@ -1,17 +1,17 @@
 //! The librdkafka calls that the rdkafka crate lacks or makes slow. All of the crate's `unsafe` is here.
 
+mod admin;
 mod consume;
 mod internals;
 mod produce;
-mod rights;
 mod token;
 
 use std::ffi::{CStr, c_char, c_void};
 
+pub use admin::{GroupMember, authorized_operations, group_members};
 pub use consume::{Fetched, Message, RecordQueue, has_events, known_end, member_epoch, positions, serve_events};
 pub use internals::{Waker, is_pinned_version, set_fetch_bytes};
 pub use produce::{BatchProducer, DeliveryReports, MaybeReceipt, Outgoing, Undelivered, WriteLimits};
-pub use rights::authorized_operations;
 pub use token::set_token;
 
 /// # Safety

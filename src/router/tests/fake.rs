@@ -301,7 +301,8 @@ impl Rig {
             status: Arc::clone(&status),
             rules: rules.clone(),
         };
-        let poller = Poller::new(settings, Rc::clone(&thread), scout, now.steady);
+        let topology = settings.rules.get();
+        let poller = Poller::new(settings, topology, Rc::clone(&thread), scout, now.steady);
         let mut rig = Self { status, rules, client, poller, thread, registry, now };
         rig.kafka().interruptions.push_back(Interruption::Assigned);
         rig.run_for_millis(100);

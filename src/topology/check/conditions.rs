@@ -1,17 +1,20 @@
 //! Checks an `if` and the tests in it.
 
+use aho_corasick::AhoCorasick;
 use regex::bytes::RegexBuilder;
 
 use super::Checker;
 use crate::record::Severity;
 use crate::topology::condition::{Operators, Pattern};
+use crate::topology::values::{Affixes, OneOf, Substrings};
 use crate::topology::yaml::{Key, Node, Value};
-use crate::topology::{Bound, Clause, Condition, Literal, Name, Predicate, Problem, Test};
+use crate::topology::{Bound, Clause, Condition, Literal, Name, Predicate, Problem, Test, read_within};
 
 /// The memory that all compiled regular expressions may take together.
 pub const PATTERN_BUDGET_BYTES: usize = 128 << 20;
 /// A pattern is charged the first of these sizes that it fits in.
 const PATTERN_SIZES_BYTES: [usize; 3] = [16 << 10, 256 << 10, 8 << 20];
+const MAX_LIST_MIB: u64 = 16;
 
 /// Where a condition stands, which settles the names that have a value by then.
 #[derive(Clone, Copy)]
@@ -64,7 +67,7 @@ impl Checker<'_> {
             }
             _ => {
                 let values = self.at_least_one(node, |checker, value| checker.operand(value, name));
-                return Some(Test { predicates: vec![Predicate::OneOf(values)], ..Test::default() });
+                return Some(Test { predicates: vec![Predicate::OneOf(OneOf::new(values))], ..Test::default() });
             }
         }
         let mut test = Test::default();
@@ -105,23 +108,42 @@ impl Checker<'_> {
             let pattern = self.text(operand)?;
             return self.pattern(&pattern, true, operand).map(Predicate::Regex);
         }
+        if operator == "in_file" {
+            return self.list_in_file(operand).map(Predicate::OneOf);
+        }
         let parts = self.at_least_one(operand, |checker, node| match checker.literal(node)?.text {
             text if text.is_empty() => checker.report(Problem::new(&node.span, "blank text would match every value")),
             text => Some(text),
         });
         match operator {
-            "prefix" => Some(Predicate::Prefix(parts)),
-            "suffix" => Some(Predicate::Suffix(parts)),
-            _ => {
-                let parts: Vec<_> = parts.iter().map(|part| regex::escape(&String::from_utf8_lossy(part))).collect();
-                self.pattern(&parts.join("|"), false, operand).map(Predicate::Contains)
-            }
+            "prefix" => Some(Predicate::Prefix(Affixes::new(parts))),
+            "suffix" => Some(Predicate::Suffix(Affixes::new(parts))),
+            _ => match AhoCorasick::new(&parts) {
+                Ok(searcher) => Some(Predicate::Contains(Substrings { parts, searcher })),
+                Err(cause) => self.report(Problem::new(&operand.span, format!("this list is too large: {cause}"))),
+            },
         }
+    }
+
+    fn list_in_file(&mut self, node: &Node) -> Option<OneOf> {
+        let path = self.folder.join(self.with_variables(node)?);
+        self.lists.push(path.clone());
+        let text = read_within(&path, MAX_LIST_MIB).map_err(|cause| format!("cannot read {}: {cause}", path.display()));
+        let text = text.map_or_else(|message| self.report(Problem::new(&node.span, message)), Some)?;
+        let lines = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
+        let values: Vec<_> = lines.map(|line| Literal::new(line, &line.into())).collect();
+        values
+            .iter()
+            .for_each(|value| [&value.text[..], b"\n"].into_iter().for_each(|part| self.lists_crc.update(part)));
+        Some(OneOf::new(values))
     }
 
     pub(super) fn pattern(&mut self, pattern: &str, fold_case: bool, node: &Node) -> Option<Pattern> {
         for size in PATTERN_SIZES_BYTES {
-            let Some(left) = self.pattern_budget_bytes.checked_sub(size) else { break };
+            let Some(left) = self.pattern_budget_bytes.checked_sub(size) else {
+                let problem = Problem::new(&node.span, "the patterns up to this one take more than 128 MiB together");
+                return self.report(problem.help("use prefix, suffix, contains or in_file where no pattern is needed"));
+            };
             self.pattern_budget_bytes = left;
             match RegexBuilder::new(pattern).case_insensitive(fold_case).size_limit(size).build() {
                 Ok(regex) => return Some(Pattern(regex)),
@@ -133,7 +155,7 @@ impl Checker<'_> {
             }
         }
         let problem = Problem::new(&node.span, "this pattern is too large");
-        self.report(problem.help("compiled, a pattern may take 8 MiB, and all of them 128 MiB"))
+        self.report(problem.help("compiled, a pattern may take 8 MiB"))
     }
 
     /// A value to compare `name` with.

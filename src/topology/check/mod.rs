@@ -5,9 +5,11 @@
 mod conditions;
 mod names;
 mod sections;
+mod storm;
 mod values;
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -27,6 +29,10 @@ struct Checker<'a> {
     keys_by_type: HashMap<&'static str, Arc<values::Keys>>,
     /// What is left of the memory that regular expressions may take.
     pattern_budget_bytes: usize,
+    /// The folder that `in_file` starts from, the files that it has named, and a checksum of their values.
+    folder: &'a Path,
+    lists: Vec<PathBuf>,
+    lists_crc: flate2::Crc,
 }
 
 pub fn topology(
@@ -42,8 +48,13 @@ pub fn topology(
         topics: HashMap::new(),
         keys_by_type: HashMap::new(),
         pattern_budget_bytes: conditions::PATTERN_BUDGET_BYTES,
+        folder: Path::new(&source.origin).parent().unwrap_or(Path::new("")),
+        lists: Vec::new(),
+        lists_crc: flate2::Crc::new(),
     };
-    match checker.topology(root, source) {
+    let topology = checker.topology(root, source);
+    source.lists.get_or_init(|| checker.lists);
+    match topology {
         Some(topology) if checker.problems.is_empty() => Ok(topology),
         _ => Err(checker.problems),
     }
@@ -72,25 +83,27 @@ impl Checker<'_> {
             wrappers: self.paths(file.get("wrappers")),
             batches: self.paths(file.get("batches")),
             rules,
-            lanes,
+            copies: self.copies(file.get("copies"), &lanes),
             aging: file.get("aging").and_then(|node| self.aging(node)).unwrap_or_default(),
-            annotate: file.get("annotate").map(|node| self.annotations(node)).unwrap_or_default(),
+            annotate: file.get("annotate").map(|node| self.annotations(node, &lanes)).unwrap_or_default(),
+            lanes,
             examples: self.each(file.get("examples"), Self::example),
-            hash: rules_hash(&file),
+            hash: rules_hash(&file, &self.lists_crc),
             source: Arc::clone(source),
         })
     }
 }
 
 /// Covers what decides a record's lane and annotations, and nothing of the file's layout.
-fn rules_hash(file: &values::Section<'_>) -> String {
+fn rules_hash(file: &values::Section<'_>, lists: &flate2::Crc) -> String {
     let mut crc = flate2::Crc::new();
     for key in ["fields", "severity", "time", "wrappers", "rules", "lanes", "aging", "annotate"] {
         crc.update(file.get(key).map(Node::to_json).unwrap_or_default().to_string().as_bytes());
     }
     // These count only where they are present, so that a file without them keeps its hash.
-    for section in ["batches", "text"].into_iter().filter_map(|key| file.get(key)) {
+    for section in ["batches", "text", "copies"].into_iter().filter_map(|key| file.get(key)) {
         crc.update(section.to_json().to_string().as_bytes());
     }
+    crc.combine(lists);
     format!("{:08x}", crc.sum())
 }

@@ -15,6 +15,7 @@ const MAX_PATH_STEPS: usize = 16;
 pub enum TopicUse {
     Input,
     Lane,
+    Copy,
     DeadLetter,
 }
 
@@ -68,6 +69,7 @@ impl Checker<'_> {
             Some(TopicUse::Input) if purpose == TopicUse::Input => format!("`{topic}` is listed twice"),
             Some(TopicUse::Input) => format!("`{topic}` is an input topic, so its records would be routed for ever"),
             Some(TopicUse::Lane) => format!("`{topic}` is already another lane's topic"),
+            Some(TopicUse::Copy) => format!("`{topic}` is already a copy's topic"),
             Some(TopicUse::DeadLetter) => format!("`{topic}` is already the topic for dead letters"),
         };
         self.report(Problem::new(&node.span, message))

@@ -15,7 +15,9 @@ use crate::topology::description::{
     AgingStep, Expectation, Input, Overtake, SeverityReading, TextReading, TimeReading,
 };
 use crate::topology::yaml::{Key, Node, Value};
-use crate::topology::{Aging, Batch, Case, Example, Field, Lane, Literal, Name, Problem, Rule, ScoreEffect, Start};
+use crate::topology::{
+    Aging, Batch, Case, Example, Field, Lane, Literal, Name, Problem, Rule, ScoreEffect, Start, Topology,
+};
 
 const MAX_SCORE_VALUE: f64 = 1e9;
 const MAX_ANNOTATIONS: usize = 64;
@@ -129,11 +131,8 @@ impl Checker<'_> {
     }
 
     pub(super) fn lanes(&mut self, list: &Node) -> Vec<Lane> {
-        let (mut left, mut has_top) = (list.items().len(), false);
-        let lanes = self.at_least_one(list, |checker, node| {
-            left -= 1;
-            checker.lane(node, left == 0, &mut has_top)
-        });
+        let (mut indices, mut has_top) = (0.., false);
+        let lanes = self.at_least_one(list, |checker, _| checker.lane(list.items(), indices.next()?, &mut has_top));
         let mut names = std::collections::HashSet::new();
         for lane in lanes.iter().filter(|lane| !names.insert(lane.name.to_lowercase())) {
             self.problems.push(Problem::new(&lane.span, format!("there is already a lane named `{}`", lane.name)));
@@ -146,7 +145,8 @@ impl Checker<'_> {
         lanes
     }
 
-    fn lane(&mut self, node: &Node, is_last: bool, has_top: &mut bool) -> Option<Lane> {
+    fn lane(&mut self, lanes: &[Node], index: usize, has_top: &mut bool) -> Option<Lane> {
+        let (node, is_last) = (&lanes[index], index + 1 == lanes.len());
         let lane = self.section::<Lane>(node, "a lane")?;
         let span = lane.get("name").map_or(&node.span, |name| &name.span).clone();
         let drop = lane.get("drop").and_then(|node| self.flag(node)).unwrap_or(false);
@@ -166,8 +166,23 @@ impl Checker<'_> {
         let batch = lane.get("batch").and_then(|node| self.batch(node)).unwrap_or_default();
         let is_top = !drop && !std::mem::replace(has_top, true);
         let overtake = lane.get("overtake").and_then(|node| self.overtake(node, is_top)).unwrap_or_default();
+        let limit = lane.get("limit").and_then(|node| self.limit(node, lanes, index));
+        let sample = lane.get("sample").and_then(|node| self.sample(node));
+        if let Some(node) = lane.get("limit").or(lane.get("sample")).filter(|_| drop) {
+            self.problems.push(Problem::new(&node.span, "a lane that drops has nothing to limit or sample"));
+        }
         let name = self.text(lane.get("name")?)?;
-        Some(Lane { name: self.plain_name(name, &span, "a lane")?, topic, drop, condition, batch, overtake, span })
+        Some(Lane {
+            name: self.plain_name(name, &span, "a lane")?,
+            topic,
+            drop,
+            condition,
+            batch,
+            overtake,
+            limit,
+            sample,
+            span,
+        })
     }
 
     fn overtake(&mut self, node: &Node, is_top_lane: bool) -> Option<Overtake> {
@@ -179,10 +194,7 @@ impl Checker<'_> {
 
     fn batch(&mut self, node: &Node) -> Option<Batch> {
         let batch = self.section::<Batch>(node, "`batch`")?;
-        let count = batch.get("count").and_then(|node| match self.number(node, 1.0..=1e9)? {
-            count if count.fract() == 0.0 => Some(count as usize),
-            _ => self.report(Problem::new(&node.span, "expected a whole number")),
-        });
+        let count = batch.get("count").and_then(|node| self.whole_number(node, 1.0..=1e9));
         let period = batch.get("period").and_then(|node| self.duration(node));
         Some(Batch { count, period: period.unwrap_or(Batch::default().period) })
     }
@@ -199,7 +211,7 @@ impl Checker<'_> {
         Some(Aging { steps, overdue_share: share.unwrap_or(Aging::default().overdue_share) })
     }
 
-    pub(super) fn annotations(&mut self, node: &Node) -> IndexMap<String, Name> {
+    pub(super) fn annotations(&mut self, node: &Node, lanes: &[Lane]) -> IndexMap<String, Name> {
         let entries = self.entries(node).unwrap_or_default();
         if let Some((key, _)) = entries.get(MAX_ANNOTATIONS) {
             self.problems.push(Problem::new(&key.span, format!("there may be {MAX_ANNOTATIONS} annotations at most")));
@@ -210,7 +222,8 @@ impl Checker<'_> {
                 .name
                 .strip_suffix(ORIGINAL_SUFFIX)
                 .is_some_and(|name| entries.iter().any(|(other, _)| other.name == name));
-            if keeps_original || RESERVED_MEMBERS.contains(&key.name.as_str()) {
+            let is_implied = Topology::implied_annotations(lanes).any(|(label, _)| label == key.name);
+            if keeps_original || is_implied || RESERVED_MEMBERS.contains(&key.name.as_str()) {
                 return self
                     .report(Problem::new(&key.span, format!("logtriage writes the member `{}` itself", key.name)));
             }

@@ -125,6 +125,13 @@ impl Checker<'_> {
         }
     }
 
+    pub(super) fn whole_number(&mut self, node: &Node, range: RangeInclusive<f64>) -> Option<usize> {
+        match self.number(node, range)? {
+            number if number.fract() == 0.0 => Some(number as usize),
+            _ => self.report(Problem::new(&node.span, "expected a whole number")),
+        }
+    }
+
     pub(super) fn flag(&mut self, node: &Node) -> Option<bool> {
         self.choice(node, &[("true", true), ("false", false)])
     }
