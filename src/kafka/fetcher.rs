@@ -174,8 +174,7 @@ impl Fetcher {
 
     /// Ends the reading of a partition that stays assigned.
     pub fn stop(&mut self, partition: &Partition) {
-        self.state.started.remove(partition);
-        let _ = self.consumer.pause(&list_of([partition]));
+        self.halt(partition, Halt::Parked);
     }
 
     pub fn halt(&mut self, partition: &Partition, halt: Halt) {

@@ -333,19 +333,24 @@ fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Appends `text` as a JSON string.
+#[inline]
 pub fn write_string(out: &mut Vec<u8>, text: &str) {
-    serde_json::to_writer(out, text).expect("a string can always be written to a Vec");
+    // Most text needs no escape, which is quicker to see than to do.
+    if from_next_special(text.as_bytes()).is_empty() {
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        out.push(b'"');
+    } else {
+        serde_json::to_writer(out, text).expect("a string can always be written to a Vec");
+    }
 }
 
 /// Appends `text` as a JSON string, with U+FFFD in place of what is not UTF-8.
 #[inline]
 pub fn write_lossy_string(out: &mut Vec<u8>, text: &[u8]) {
-    if text.is_ascii() && from_next_special(text).is_empty() {
-        out.push(b'"');
-        out.extend_from_slice(text);
-        out.push(b'"');
-    } else {
-        write_string(out, &String::from_utf8_lossy(text));
+    match simdutf8::basic::from_utf8(text) {
+        Ok(text) => write_string(out, text),
+        Err(_) => write_string(out, &String::from_utf8_lossy(text)),
     }
 }
 
@@ -372,6 +377,9 @@ pub fn write_integer(out: &mut Vec<u8>, number: i64) {
 
 /// The number that `text` spells in decimal. Unlike `str::parse`, it takes no `inf` or `nan`.
 pub fn parse_number(text: &[u8]) -> Option<f64> {
+    if (1..10).contains(&text.len()) && text.iter().all(u8::is_ascii_digit) {
+        return Some(text.iter().fold(0_u32, |number, digit| number * 10 + u32::from(digit - b'0')).into());
+    }
     text.last().filter(|last| last.is_ascii_digit())?;
     str::from_utf8(text).ok()?.parse().ok()
 }

@@ -41,16 +41,15 @@ impl Severity {
     /// A whole level word of two letters or more, in any case.
     #[inline]
     pub(crate) fn from_word(word: &[u8]) -> Option<(Self, Usage)> {
-        let mut buffer = [0; 16];
-        buffer.iter_mut().zip(word).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
-        Some(match buffer.get(..word.len())? {
-            b"fatal" | b"ftl" | b"fata" | b"panic" | b"pnc" | b"pani" | b"emerg" | b"emergency" => (Fatal, Common),
+        Some(match lower_case(word, &mut [0; 16]) {
+            b"fatal" | b"ftl" | b"fata" | b"panic" | b"pnc" | b"pani" | b"emerg" => (Fatal, Common),
             b"critical" | b"crit" | b"crt" | b"dpanic" => (Critical, Common),
             b"error" | b"err" | b"erro" | b"eror" | b"severe" | b"schwerwiegend" => (Error, Common),
             b"warn" | b"warning" | b"wrn" | b"warnung" => (Warn, Common),
             b"info" | b"inf" | b"information" | b"informational" | b"notice" => (Info, Common),
             b"debug" | b"dbg" | b"debu" | b"dbug" => (Debug, Common),
             b"trc" | b"trac" | b"trce" => (Trace, Common),
+            b"emergency" => (Fatal, Faint),
             b"note" => (Info, Faint),
             b"verbose" | b"vrb" | b"fine" | b"finer" => (Debug, Faint),
             b"trace" | b"finest" | b"silly" => (Trace, Faint),
@@ -114,6 +113,14 @@ impl fmt::Display for Severity {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(self.as_str())
     }
+}
+
+/// A word that is too long for the buffer is given as it is.
+#[inline]
+pub fn lower_case<'a>(word: &'a [u8], buffer: &'a mut [u8; 16]) -> &'a [u8] {
+    let Some(lower) = buffer.get_mut(..word.len()) else { return word };
+    lower.iter_mut().zip(word).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+    lower
 }
 
 /// Trims white space and terminal colour codes from both ends.

@@ -79,7 +79,7 @@ fn a_storm_is_seen_traced_to_its_source_and_limited() {
         },
         || {
             let top = eventually("top has a sample", || {
-                Some(ask(&trial, "top", &["-n", "1"]).1).filter(|top| top["senders"][0]["share"].is_f64())
+                Some(ask(&trial, "top", &["-n", "3"]).1).filter(|top| top["senders"][0]["share"].is_f64())
             });
             assert_eq!(
                 (&top["senders"][0]["key"], &top["senders"][0]["severity"]),

@@ -73,8 +73,9 @@ impl Pass<'_> {
 
     fn read_pairs(&mut self, line: &[u8], depth: usize) {
         let keys = &self.plan.keys;
-        for (key, value) in logfmt::pairs(line) {
-            for &path in keys.node(ROOT).child(key).map_or(&[][..], |node| &keys.node(node).data.fields) {
+        let paths_of = |key| keys.node(ROOT).child(key).map_or(&[][..], |node| &keys.node(node).data.fields);
+        for (key, value) in logfmt::pairs(line, |key| !paths_of(key).is_empty()) {
+            for &path in paths_of(key) {
                 let text = RawStr { bytes: value, escaped: value.contains(&b'\\') }.decode(&mut self.scratch.key);
                 self.reading.offers.push(path, depth, text, Notation::String);
             }

@@ -2,16 +2,17 @@
 
 use std::sync::LazyLock;
 
+use regex_automata::Anchored;
+use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
-use regex_automata::util::syntax;
-use regex_automata::{Anchored, Input};
+use regex_automata::util::{start, syntax};
 
-use super::evidence::Rank::{self, Default, Hinted, Stamped, Stated};
+use super::evidence::Rank::{self, Default, Doubtful, Hinted, Stamped, Stated};
 use super::scales::{self, Scale};
 use crate::record::Severity::{self, Critical, Error, Fatal, Info, Unknown, Warn};
 use crate::record::json::parse_number;
-use Level::{FirstNumber, FirstWord, Fixed, LastNumber, LastWord};
+use Level::{FirstNumber, FirstWord, Fixed, LastNumber, LastWord, UpperWord};
 
 /// Each pattern is tried from the start of a token of the header, and the first row that matches wins.
 /// `DATE` and `TIME` stand for the usual spellings of those.
@@ -27,15 +28,20 @@ pub const FORMATS: &[Format] = &[
     line("klog, glog",    Stated, LastWord, r"[IWEF](\d{4})?[01]\d[0-3]\d \d\d:"),
     line("spdlog",        Stated, LastWord, r"\[DATE TIME\] \[[^\]\n]*\] \[(trace|debug|info|warning|error|critical)\] "),
     line("Python",        Stated, LastWord, r"DATE TIME - \S+ - (DEBUG|INFO|WARNING|ERROR|CRITICAL) - "),
+    line("Logback",       Stated, UpperWord, r"\[[a-z][a-z0-9-]*\] +(TRACE|DEBUG|INFO|WARN|ERROR|FATAL) +\w+(\.[\w$]+)+ +- "),
+    line("an access log", Stated, Fixed(Unknown), r"\d{1,3}(\.\d+){3} \S+ \S+ \[\d\d/"),
     line("java.util.logging", Stated, LastWord, r"\w{3,5}\.? \d\d?, \d{4} \d?\d:\d\d:\d\d [^\n]*\n(SEVERE|WARNING|INFO|CONFIG|FINE|FINER|FINEST): "),
     line("java.util.logging", Stated, LastWord, r"(CONFIG|FINE|FINER|FINEST): "),
     line(".NET",          Stated, FirstWord, r"(crit|fail|warn|info|dbug|trce): [A-Z]"),
-    line("nginx, Apache", Stated, Fixed(Critical), r"\[alert\] (\d+#\d+: |\[(client|pid) )"),
+    line("nginx, Apache, HAProxy", Stated, Fixed(Critical), r"\[alert\] (\d+#\d+: |\[(client|pid) )|\[ALERT\] +(\d+/\d+ )?\(\d+\) : "),
+    line("LTSV",          Stated, LastWord, r"level:[A-Za-z]+\t"),
     line("NestJS",        Stated, Fixed(Info), r"LOG \[\w+\] "),
     line("npm",           Stated, LastWord, r"npm (error|ERR!|warn|WARN|notice|info|http|verbose) "),
     line("logcat",        Stated, LastWord, r"(\d{4}-)?\d\d-\d\d TIME +\d+ +\d+ [VDIWEF] "),
     line("logcat",        Stated, FirstWord, r"[VDIWEF]/[\w.-]+ *\( *\d+\): "),
-    line("one letter",    Stated, LastWord, r"[DIWE]! |\[[TDIWECF]\] |[DIWEC] \[\d\d/"),
+    line("one letter",    Stated, LastWord, r"[DIWE]! |[\[<][TDIWECF][\]>] |[DIWECF] (\[\d\d/|\[?DATE[ T]\d|\(\d+\) )|\[[DIWEC] \d"),
+    line("one letter",    Stated, FirstWord, r"[DIWEF] +[A-Z_-]+ +\[\w+\] "),
+    line("one letter",    Doubtful, FirstWord, r"[WE] +[A-Za-z\[]"),
     line("Redis",         Stated, Fixed(Warn), r"\d+:[MSCX] \d\d \w{3} \d{4} TIME # "),
     line("Redis",         Stated, Fixed(Info), r"\d+:[MSCX] \d\d \w{3} \d{4} TIME [*.-] "),
     line("CSV",           Stated, LastWord, r#"DATE TIME \w+,(("[^"]*")*,|[^",]*,){10}(DEBUG\d?|LOG|INFO|NOTICE|WARNING|ERROR|FATAL|PANIC),"#),
@@ -45,7 +51,7 @@ pub const FORMATS: &[Format] = &[
     line("XML",           Stated, LastNumber(scales::windows), r"<Event (?s:.)*?<Level>\d"),
     line("XML",           Stated, LastWord, r#"<(log4j:event|Event) [^>]*?level="\w+|<record>(?s:.)*?<level>\w+"#),
     line("OpenSSH",       Hinted, Fixed(Error), r"sshd\[\d+\]: fatal: |fatal: [^\n]*\[preauth\]").anywhere(),
-    line("Go",            Hinted, Fixed(Fatal), r"panic: |fatal error: |SIG(SEGV|ABRT|BUS|ILL|FPE): "),
+    line("Go",            Hinted, Fixed(Fatal), r"panic: |fatal error: |(\[signal )?SIG(SEGV|ABRT|BUS|ILL|FPE): |unexpected fault address |runtime: (out of memory|goroutine stack exceeds)"),
     line("Go",            Hinted, Fixed(Error), r"panic serving "),
     line("Rust",          Hinted, Fixed(Fatal), r"thread '[^'\n]*'( \(\d+\))? (panicked at|has overflowed)|fatal runtime error: |memory allocation of \d+ bytes failed"),
     line("JVM",           Hinted, Fixed(Fatal), r"# +(A fatal error has been detected|There is insufficient memory)|Terminating due to java\.|Error occurred during initialization of VM"),
@@ -56,14 +62,15 @@ pub const FORMATS: &[Format] = &[
     line("PHP",           Hinted, Fixed(Fatal), r"(PHP )?(Fatal|Parse) error: "),
     line("PHP",           Hinted, LastWord, r"PHP (Warning|Notice): "),
     line("Ruby",          Hinted, Fixed(Error), r"\S+\.rb:\d+:in [`'][^\n]*\([\w:]*(Error|Exception)\)"),
-    line("Erlang",        Hinted, Fixed(Error), r"=(CRASH|ERROR) REPORT=|\*\* \((EXIT|\w+Error)"),
+    line("Erlang",        Hinted, Fixed(Error), r"=(CRASH|ERROR) REPORT=|\*\* \((EXIT|exit|\w+Error)"),
     line("Erlang",        Hinted, Fixed(Fatal), r"Kernel pid terminated|Crash dump is being written"),
-    line("C, C++",        Hinted, Fixed(Fatal), r"terminate called |(libc\+\+abi\S* )terminating|(\[BUG\] )?Segmentation fault|(Aborted|Bus error|Illegal instruction|Floating point exception) +\(core dumped\)"),
+    line("C, C++",        Hinted, Fixed(Fatal), r"terminate called |\*\*\* Terminating app |(libc\+\+abi\S* )terminating|(\[BUG\] )?Segmentation fault|(Aborted|Bus error|Illegal instruction|Floating point exception) +\(core dumped\)"),
     line("C, C++",        Hinted, Fixed(Fatal), r"\*\*\* (stack smashing|buffer overflow) detected|double free or corruption|free\(\): (invalid|double)|Assertion (failed: |[`'][^\n]*' failed)|==\d+== ?ERROR: "),
     line("Linux",         Hinted, Fixed(Fatal), r"Kernel panic - |BUG: (unable to handle|kernel NULL|soft lockup)|kernel BUG at "),
-    line("Linux",         Hinted, Fixed(Error), r"(Memory cgroup out|Out) of [mM]emory: Kill|segfault at |general protection fault|Main process exited, code=(dumped|killed)"),
+    line("Linux",         Hinted, Fixed(Error), r"(Memory cgroup out|Out) of [mM]emory: Kill|segfault at |general protection fault|Main process exited, code=(dumped|killed)|Failed with result '|Killed\s*$"),
+    line("Linux",         Hinted, Fixed(Error), r"invoked oom-killer|exec \S+: exec format error").anywhere(),
     line("Lambda",        Hinted, Fixed(Error), r"Task timed out after |RequestId: \S+ Error: Runtime exited"),
-    line("an exception",  Hinted, Fixed(Error), r"(Uncaught )?([a-z][\w$]*\.)*[A-Z][\w$]*(Error|Exception)(: | \[ERR_|\r?\n|$)|\[?UnhandledPromiseRejection|Uncaught (Error|exception)"),
+    line("an exception",  Hinted, Fixed(Error), r"(Uncaught )?([a-z][\w$]*\.)*[A-Z][\w$]*(Error|Exception)(: | \[ERR_|\r?\n|$)|\[?UnhandledPromiseRejection|Uncaught (Error|exception)|Unhandled rejection|Error from server"),
 ];
 
 /// How far a pattern may look.
@@ -87,6 +94,8 @@ enum Level {
     Fixed(Severity),
     FirstWord,
     LastWord,
+    /// The first that is in upper case.
+    UpperWord,
     FirstNumber(Scale),
     LastNumber(Scale),
 }
@@ -111,6 +120,7 @@ impl Format {
             Fixed(severity) => Some(severity),
             FirstWord => words.next().map(Severity::from_label),
             LastWord => words.next_back().map(Severity::from_label),
+            UpperWord => words.find(|word| word.iter().all(u8::is_ascii_uppercase)).map(Severity::from_label),
             FirstNumber(scale) => numbers.next().map(scale),
             LastNumber(scale) => numbers.next_back().map(scale),
         }
@@ -140,8 +150,23 @@ impl Formats {
     pub fn find(&mut self, text: &[u8]) -> Option<(&'static Format, usize)> {
         let automaton = &*AUTOMATON;
         let states = self.0.get_or_insert_with(|| Box::new(automaton.create_cache()));
-        let input = Input::new(&text[..text.len().min(WINDOW_BYTES)]).anchored(Anchored::Yes);
-        let found = automaton.try_search_fwd(states, &input).ok()??;
-        Some((&FORMATS[found.pattern().as_usize()], found.offset()))
+        // Stepped by hand, since most attempts end within a few bytes, and a search would take longer to set up.
+        let mut state = automaton.start_state(states, &start::Config::new().anchored(Anchored::Yes)).ok()?;
+        let (text, mut found) = (&text[..text.len().min(WINDOW_BYTES)], None);
+        // A match shows one step after its last byte.
+        let mut note = |state: LazyStateID, states: &Cache, length| {
+            if state.is_match() {
+                found = Some((&FORMATS[automaton.match_pattern(states, state, 0).as_usize()], length));
+            }
+        };
+        for (at, &byte) in text.iter().enumerate() {
+            state = automaton.next_state(states, state, byte).ok()?;
+            if state.is_dead() {
+                return found;
+            }
+            note(state, states, at);
+        }
+        note(automaton.next_eoi_state(states, state).ok()?, states, text.len());
+        found
     }
 }

@@ -7,7 +7,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use super::evidence::{Evidence, Place, Rank};
 use super::formats::Formats;
 use super::token::{Dress, LevelWord, Token};
-use crate::record::severity::{Severity, Usage};
+use crate::record::severity::{Severity, Usage, lower_case};
 
 /// How far a header may run, in tokens other than logfmt pairs.
 const MAX_TOKENS: usize = 20;
@@ -17,6 +17,7 @@ const HEADER: &str = "a level in the header";
 const LOGFMT: &str = "logfmt";
 
 const LOGFMT_KEYS: [&str; 4] = ["level", "lvl", "log.level", "levelname"];
+const MESSAGE_KEYS: [&str; 4] = ["msg", "message", "cmd", "command"];
 /// These often describe the line's subject, such as an alert or a setting, so they give way to a level.
 const WEAK_LOGFMT_KEYS: [&str; 4] = ["severity", "at", "loglevel", "log_level"];
 
@@ -166,7 +167,7 @@ impl<'a> Header<'a> {
 
     fn pair(&mut self, key: &[u8], value: &[u8]) -> ControlFlow<Option<Evidence>> {
         self.previous = Previous::Pair;
-        self.in_message |= key.eq_ignore_ascii_case(b"msg") || key.eq_ignore_ascii_case(b"message");
+        self.in_message |= MESSAGE_KEYS.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(key));
         let is_level = LOGFMT_KEYS.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(key));
         if is_level || WEAK_LOGFMT_KEYS.iter().any(|name| name.as_bytes() == key) {
             let rank = self.rank_here(if is_level { Rank::Stated } else { Rank::Hinted });
@@ -201,6 +202,11 @@ impl<'a> Header<'a> {
         if self.rest.starts_with(b"= ") || (ends_line && follows_name && dress != Dress::Bracketed) {
             // `FATAL = 50`, or `Result: FATAL`.
             return None;
+        }
+        if token.text.ends_with(b",") && dress == Dress::UpperCase || token.text.ends_with(b":") && is_count(self.rest)
+        {
+            // A summary, such as `0 CRITICAL, 2 HIGH` or `CRITICAL: 0`.
+            return Some(Rank::Doubtful);
         }
         // PostgreSQL puts two spaces after its level, and loguru a bar on each side.
         let is_fenced = (token.text.ends_with(b":") && gap == b"  ")
@@ -260,6 +266,12 @@ impl<'a> Header<'a> {
     }
 }
 
+/// A number that ends the line, or an item of a list.
+fn is_count(text: &[u8]) -> bool {
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    digits > 0 && matches!(text[digits..], [] | [b',' | b')' | b'\r' | b'\n', ..])
+}
+
 fn kind_of_separator(token: &[u8], gap: &[u8]) -> ControlFlow<Option<Evidence>, Previous> {
     let label = &token[..token.len() - 1];
     let ends_with = |end: &[u8]| label.len() >= end.len() && label[label.len() - end.len()..].eq_ignore_ascii_case(end);
@@ -281,13 +293,19 @@ fn is_calendar_word(word: &[u8]) -> bool {
         word,
         b"Jan" | b"Feb" | b"Mar" | b"Apr" | b"May" | b"Jun" | b"Jul" | b"Aug" | b"Sep" | b"Oct" | b"Nov" | b"Dec"
             | b"Mon" | b"Tue" | b"Wed" | b"Thu" | b"Fri" | b"Sat" | b"Sun" | b"AM" | b"PM" | b"UTC" | b"GMT" | [_, b'S' | b'D', b'T']
+            | [b'A'..=b'Z', _, _, .., b'd', b'a', b'y']
     )
 }
 
 /// Words that begin a sentence or a request, and name nothing.
+#[rustfmt::skip]
 fn is_prose(word: &[u8], is_capitalised: bool) -> bool {
-    const WORDS: &str = "an and any are as at be by delete for found from get got has head if ignore in is last level no \
-        not of on options or patch post put read saw see send sent set skip the to use was with";
     (word.len() > 4 && (word.ends_with(b"ed") || (is_capitalised && word.ends_with(b"ing"))))
-        || WORDS.split(' ').any(|prose| prose.as_bytes().eq_ignore_ascii_case(word))
+        || matches!(
+            lower_case(word, &mut [0; 16]),
+            b"an" | b"and" | b"any" | b"are" | b"as" | b"at" | b"be" | b"by" | b"delete" | b"for" | b"found" | b"from"
+                | b"get" | b"got" | b"has" | b"head" | b"if" | b"ignore" | b"in" | b"is" | b"last" | b"level" | b"no"
+                | b"not" | b"of" | b"on" | b"options" | b"or" | b"patch" | b"post" | b"put" | b"read" | b"saw" | b"see"
+                | b"send" | b"sent" | b"set" | b"skip" | b"the" | b"to" | b"use" | b"was" | b"with"
+        )
 }

@@ -10,54 +10,61 @@ pub type Landmarks = u32;
 
 const APP_INSIGHTS: Landmarks = 1;
 const AZURE: Landmarks = 1 << 1;
-const CLEF_LEVEL: Landmarks = 1 << 2;
-const CLOUD_LOGGING: Landmarks = 1 << 3;
+const CHANNEL: Landmarks = 1 << 2;
+const CLEF_LEVEL: Landmarks = 1 << 3;
+const CLOUD_LOGGING: Landmarks = 1 << 4;
 /// A container's runtime has passed it on, and stamps an error on all that came from stderr.
-const CONTAINER: Landmarks = 1 << 4;
-const DATADOG: Landmarks = 1 << 5;
-const FALCO: Landmarks = 1 << 6;
-const GELF: Landmarks = 1 << 7;
-const LAMBDA: Landmarks = 1 << 8;
+const CONTAINER: Landmarks = 1 << 5;
+const DATADOG: Landmarks = 1 << 6;
+const EVENT_ID: Landmarks = 1 << 7;
+const FALCO: Landmarks = 1 << 8;
+const GELF: Landmarks = 1 << 9;
+const KUBERNETES: Landmarks = 1 << 10;
+const LAMBDA: Landmarks = 1 << 11;
 /// A logging library has written the envelope itself.
-const LOGGER: Landmarks = 1 << 9;
-const MESSAGE: Landmarks = 1 << 10;
-const MONGO: Landmarks = 1 << 11;
-const OTEL: Landmarks = 1 << 12;
+const LOGGER: Landmarks = 1 << 12;
+const MESSAGE: Landmarks = 1 << 13;
+const OTEL: Landmarks = 1 << 14;
 /// Its `severity` has a numbering that is not built in.
-const OTHER_SCALE: Landmarks = 1 << 13;
-const PINO: Landmarks = 1 << 14;
-const SERILOG_SINK: Landmarks = 1 << 15;
-const SPLUNK: Landmarks = 1 << 16;
-const STATUS: Landmarks = 1 << 17;
-const SYSLOG: Landmarks = 1 << 18;
-const THREAT: Landmarks = 1 << 19;
-const WINDOWS: Landmarks = 1 << 20;
+const OTHER_SCALE: Landmarks = 1 << 15;
+const PINO: Landmarks = 1 << 16;
+const SERILOG_SINK: Landmarks = 1 << 17;
+/// MongoDB's, and those of zap in development.
+const SHORT_KEYS: Landmarks = 1 << 18;
+const SPLUNK: Landmarks = 1 << 19;
+const STATUS: Landmarks = 1 << 20;
+const SYSLOG: Landmarks = 1 << 21;
+const THREAT: Landmarks = 1 << 22;
+const WINDOWS: Landmarks = 1 << 23;
 
 /// Any one of the paths shows the landmark.
 #[rustfmt::skip]
 pub const LANDMARK_KEYS: &[(Landmarks, &str)] = &[
     (APP_INSIGHTS,     "iKey operation_Id OperationId AppRoleName cloud_RoleName TimeGenerated itemType"),
-    (AZURE,            "resultDescription"),
+    (AZURE,            "resultDescription LogSource"),
+    (CHANNEL,          "channel"),
     (CLEF_LEVEL,       "@l"),
     (CLOUD_LOGGING,    "textPayload jsonPayload"),
-    (CONTAINER,        "container_name container_id container.id _stream _pod_name"),
+    (CONTAINER,        "container_name container_id container_id_full container.id _stream _pod_name"),
     (CONTAINER | GELF, "_container_name _container_id"),
     (DATADOG,          "ddsource ddtags"),
+    (EVENT_ID,         "EventID event_id"),
     (FALCO,            "rule output_fields"),
     (GELF,             "short_message source_host gl2_source_input"),
+    (KUBERNETES,       "kubernetes"),
     (LAMBDA,           "errorMessage"),
     (LOGGER,           "_logger _logger_name _loggerName _thread _thread_name"),
     (MESSAGE,          "message msg"),
-    (MONGO,            "t"),
+    (SHORT_KEYS,       "t"),
     (OTEL,             "severityText severity_text"),
     (OTHER_SCALE,      "SeverityName severity_name triggerid signature_id cvss"),
     (PINO,             "time pid hostname"),
     (SERILOG_SINK,     "events.MessageTemplate events.RenderedMessage"),
     (SPLUNK,           "sourcetype"),
     (STATUS,           "status"),
-    (SYSLOG,           "facility syslog_facility syslogfacility syslogtag severity_label ident"),
+    (SYSLOG,           "facility facility_code syslog_facility syslogfacility syslogtag severity_label ident"),
     (THREAT,           "cefVersion deviceVendor leefVersion schemaVersion detectorId"),
-    (WINDOWS,          "ProviderName provider_name levelText EventRecordID Computer"),
+    (WINDOWS,          "ProviderName provider_name levelText EventRecordID Computer SourceModuleType"),
 ];
 
 pub type ValueTest = fn(&[u8]) -> bool;
@@ -79,10 +86,12 @@ pub enum Wrapper {
 
 #[rustfmt::skip]
 pub const WRAPPERS: &[(Wrapper, &str)] = &[
-    (Wrapper::Always,           "log message record short_message body.stringValue jsonPayload textPayload log_processed"),
-    (Wrapper::Fallback(0),      "msg _msg @message line raw _raw json structured resultDescription LogMessage"),
-    (Wrapper::Fallback(SPLUNK), "event"),
-    (Wrapper::Fallback(STATUS), "attributes"),
+    (Wrapper::Always,               "log message record short_message body.stringValue jsonPayload textPayload log_processed"),
+    (Wrapper::Fallback(0),          "msg _msg @message line raw _raw json parsed structured"),
+    (Wrapper::Fallback(0),          "syslog_message SyslogMessage resultDescription LogMessage properties.log"),
+    (Wrapper::Fallback(KUBERNETES), "data payload content"),
+    (Wrapper::Fallback(SPLUNK),     "event"),
+    (Wrapper::Fallback(STATUS),     "attributes"),
 ];
 
 /// For each path, the first row that applies and can read the value gives the evidence.
@@ -94,24 +103,32 @@ pub const LEVEL_KEYS: &[LevelKey] = &[
     key("Docker",               Default,  SYSLOG_OR_NOT).beside(SYSLOG | CONTAINER).or(scales::syslog).only(Severity::Error),
     key("Docker",               Default,  "PRIORITY").exactly().beside(CONTAINER).or(scales::syslog).only(Severity::Error),
     key("Docker",               Default,  "level").beside(GELF | CONTAINER).numbers(scales::syslog).only(Severity::Error),
-    key("Docker",               Default,  "pri syslog_pri").beside(SYSLOG | CONTAINER).numbers(scales::syslog_priority).only(Severity::Error),
-    key("Azure",                Default,  "level").beside(AZURE).only(Severity::Error),
-    key("Azure",                Stamped,  "level").beside(AZURE),
+    key("Docker",               Default,  "pri syslog_pri priority").beside(SYSLOG | CONTAINER).numbers(scales::syslog_priority).only(Severity::Error),
+    key("Docker",               Default,  "syslog.priority log.syslog.priority").beside(CONTAINER).numbers(scales::syslog_priority).only(Severity::Error),
+    key("Azure",                Default,  "level loglevel").beside(AZURE).only(Severity::Error),
+    key("Azure",                Stamped,  "level loglevel").beside(AZURE),
     key("journald",             Stamped,  "PRIORITY").exactly().or(scales::syslog),
     key("parsed syslog",        Stamped,  PARSED_SYSLOG).or(scales::syslog),
     key("parsed syslog",        Stamped,  SYSLOG_OR_NOT).beside(SYSLOG).or(scales::syslog),
     key("parsed syslog",        Stamped,  "severity_number severityNumber").beside(SYSLOG).numbers(scales::otel),
-    key("parsed syslog",        Stamped,  "pri syslog_pri").beside(SYSLOG).numbers(scales::syslog_priority),
+    key("parsed syslog",        Stamped,  "pri syslog_pri priority").beside(SYSLOG).numbers(scales::syslog_priority),
+    key("parsed syslog",        Stamped,  "syslog.priority log.syslog.priority").numbers(scales::syslog_priority),
     key("GELF",                 Stated,   "level").beside(GELF | LOGGER).numbers(scales::syslog),
     key("GELF",                 Doubtful, "level").beside(GELF | CONTAINER).numbers(gelf_default),
     key("GELF",                 Default,  "level").beside(GELF).numbers(gelf_default),
     key("GELF",                 Stamped,  "level").beside(GELF).numbers(scales::syslog),
     key("GELF",                 Stated,   "level").beside(GELF).numbers(scales::pino),
     key("Windows",              Stated,   "level").beside(WINDOWS).numbers(scales::windows),
-    key("parsed syslog",        Stamped,  "level").beside(SYSLOG).numbers(scales::syslog),
+    key("Windows",              Stated,   "level").beside(EVENT_ID | CHANNEL).numbers(scales::windows),
+    key("Windows",              Stated,   "System.Level").numbers(scales::windows),
+    key("Windows",              Stated,   "EventType").beside(WINDOWS).common_words(),
+    key("parsed syslog",        Stamped,  "level SeverityLevel severity_code").beside(SYSLOG).or(scales::syslog),
     key("a level key",          Stated,   "severity level log.level level.name levelname level_name lvl @l @level levelText"),
     key("a level key",          Stated,   "level.levelStr _meta.logLevelName LevelDisplayName error_severity SeverityLevel"),
-    key("a level key",          Hinted,   "loglevel log_level").by_the_logger(),
+    key("a level key",          Hinted,   "loglevel log_level log-level log_severity @severity _level sev").by_the_logger(),
+    key("a level key",          Hinted,   "fields.level labels.level"),
+    key("a level key",          Stated,   "l").beside(SHORT_KEYS).common_words(),
+    key("Monolog",              Stated,   "level").beside(CHANNEL).numbers(scales::monolog),
     key("pino, Bunyan",         Stated,   "level").beside(PINO).numbers(scales::pino),
     key("Python",               Stated,   "levelno level_number").or(scales::python),
     key("OpenTelemetry",        Stated,   "severityText severity_text resourceLogs.scopeLogs.logRecords.severityText"),
@@ -120,7 +137,7 @@ pub const LEVEL_KEYS: &[LevelKey] = &[
     key("Application Insights", Stated,   "severity SeverityLevel").beside(APP_INSIGHTS).numbers(scales::app_insights),
     key("Application Insights", Stated,   "data.baseData.severityLevel").or(scales::app_insights),
     key("CEF, GuardDuty",       Stated,   "severity").beside(THREAT).numbers(scales::threat),
-    key("MongoDB",              Stated,   "s").beside(MONGO),
+    key("MongoDB",              Stated,   "s").beside(SHORT_KEYS),
     key("Falco",                Stated,   "priority").beside(FALCO),
     key("Serilog",              Stated,   "events.Level").beside(SERILOG_SINK),
     key("Serilog",              Stated,   "@mt @m").unless(CLEF_LEVEL).means(Severity::Info),
@@ -129,8 +146,9 @@ pub const LEVEL_KEYS: &[LevelKey] = &[
     key("Datadog",              Default,  "status").exactly().beside(MESSAGE).common_words().only(Severity::Error),
     key("Datadog",              Default,  "status").exactly().beside(MESSAGE).common_words().only(Severity::Info),
     key("Datadog",              Hinted,   "status").exactly().beside(MESSAGE).common_words(),
+    key("Datadog",              Hinted,   "status").exactly().beside(MESSAGE).only(Severity::Fatal),
     key("Datadog",              Hinted,   "status").exactly().beside(DATADOG),
-    key("a key of data",        Doubtful, "status").common_words(),
+    key("a key of data",        Doubtful, "status priority").common_words(),
     key("a bare number",        Hinted,   "severity").unless(OTEL | APP_INSIGHTS | THREAT | OTHER_SCALE).numbers(scales::syslog),
     key("a bare number",        Doubtful, "level").numbers(scales::python).only(Severity::Critical),
 ];

@@ -10,7 +10,7 @@ fn step(number: f64, steps: &[(u16, Severity)]) -> Severity {
 }
 
 fn whole_step(number: f64, steps: &[(u16, Severity)]) -> Severity {
-    if number.fract() == 0.0 { step(number, steps) } else { Unknown }
+    if f64::from(number as u16) == number { step(number, steps) } else { Unknown }
 }
 
 pub fn syslog(number: f64) -> Severity {
@@ -38,6 +38,13 @@ pub fn cloud_logging(number: f64) -> Severity {
     whole_step(
         number,
         &[(100, Debug), (200, Info), (400, Warn), (500, Error), (600, Critical), (800, Fatal), (801, Unknown)],
+    )
+}
+
+pub fn monolog(number: f64) -> Severity {
+    whole_step(
+        number,
+        &[(100, Debug), (200, Info), (300, Warn), (400, Error), (500, Critical), (600, Fatal), (601, Unknown)],
     )
 }
 

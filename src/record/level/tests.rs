@@ -31,8 +31,9 @@ fn the_manual_has_a_true_sample_of_every_producer() {
         let sample = sample.trim_matches('`').replace('\0', "|");
         let reader = read(&sample);
         assert_eq!(reader.reading().severity().as_str(), severity.to_uppercase(), "{sample}");
-        let is_prefix = FORMATS.iter().any(|format| format.producer == producer && format.is_prefix);
-        assert!(is_prefix || reader.reading().evidence().iter().any(|piece| piece.producer == producer), "{sample}");
+        let is_format =
+            Formats::default().find(sample.as_bytes()).is_some_and(|(format, _)| format.producer == producer);
+        assert!(is_format || reader.reading().evidence().iter().any(|piece| piece.producer == producer), "{sample}");
         listed.push(producer);
     }
     for producer in FORMATS.iter().map(|format| format.producer).chain(LEVEL_KEYS.iter().map(|key| key.producer)) {
@@ -112,6 +113,9 @@ fn the_message_is_never_searched() {
         ("2026-03-14 09:26:53 10.0.0.4 TRACE /index.html 405", Unknown),
         ("  fatal: true", Unknown),
         ("FATAL = 50", Unknown),
+        ("Total: 5 (HIGH: 1, CRITICAL: 1)", Unknown),
+        ("CRITICAL: 0", Unknown),
+        ("Mar 14 09:26:53 web sudo: bob : TTY=pts/0 ; COMMAND=/bin/grep FATAL a.log", Unknown),
         (r#"Saved the ticket {"severity":"critical"}"#, Unknown),
         (r#"{"level":"info","record":{"message":"FATAL is a word"}}"#, Info),
         (r#"{"level":"info","json":{"severity":"critical"}}"#, Info),

@@ -111,8 +111,7 @@ impl<'a> Token<'a> {
         if self.classes & EQUALS == 0 {
             return None;
         }
-        let key_length =
-            self.text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"_.-@".contains(byte)).count();
+        let key_length = self.text.iter().take_while(|byte| is_key_byte(byte)).count();
         let (key, value) = self.text.split_at(key_length);
         match value.strip_prefix(b"=").filter(|_| key_length > 0)? {
             [b'"', value @ .., b'"'] | [b'\'', value @ .., b'\''] | value => Some((key, value)),
@@ -128,18 +127,23 @@ impl<'a> Token<'a> {
         if self.classes & (LOWER | UPPER) == 0 {
             return None;
         }
-        let text = self.text.strip_prefix(b"*").unwrap_or(self.text);
+        let text = &self.text[self.text.iter().take_while(|byte| matches!(byte, b'*' | b'{')).count()..];
         let (word, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_alphabetic()).count());
         let leading = match rest {
-            [] | [b':' | b'[' | b'/' | b'!' | b',' | b';' | b'*', ..] if is_upper(word) => {
+            [] | [b':' | b'[' | b'/' | b'!' | b',' | b';' | b'*' | b'}' | b'>', ..] | [b'.'] if is_upper(word) => {
                 dressed(word, Dress::UpperCase)
             }
             [] => dressed(word, Dress::Bare),
-            [b':'] => dressed(word, Dress::Label),
+            [b':'] | [b'[', b'A'..=b'Z', .., b']'] => dressed(word, Dress::Label),
             _ => None,
         };
         leading.or_else(|| (has_time && self.classes & UPPER != 0).then(|| joined(self.text))?)
     }
+}
+
+#[inline]
+pub fn is_key_byte(byte: &u8) -> bool {
+    CLASSES[usize::from(*byte)] & (LOWER | UPPER | DIGIT) != 0 || matches!(byte, b'_' | b'.' | b'-' | b'@')
 }
 
 /// Up to and with the closer, or else to the end of the line.
@@ -172,7 +176,9 @@ fn in_brackets(inside: &[u8]) -> Option<LevelWord> {
     let after_module = inside[module..].strip_prefix(b":").and_then(|word| dressed(word, Dress::Sure));
     after_module.filter(|word| word.usage != Usage::Ordinary || word.severity == Severity::Critical).or_else(|| {
         let parts = inside.split(|byte| matches!(byte, b' ' | b'/' | b':' | b'|' | b','));
-        let mut upper = parts.filter(|part| !inside.starts_with(b"/") && is_upper(part));
+        // A path, or a list such as `(HIGH: 1, CRITICAL: 0)`.
+        let is_data = inside.starts_with(b"/") || matches!(inside, [.., b':', b' ', b'0'..=b'9']);
+        let mut upper = parts.filter(|part| !is_data && is_upper(part));
         upper.find_map(|part| dressed(part, Dress::UpperCase))
     })
 }
