@@ -48,6 +48,12 @@ pub struct Account {
     pub copies: Vec<Ledger>,
 }
 
+pub struct Findings {
+    pub accounts: Vec<Account>,
+    /// Of the lanes' topics that have lost records to retention, the one that reaches back least far.
+    pub shortest_lane: Option<String>,
+}
+
 /// Takes an input value with its topic, and what is missing of it, by index and with a record's lane before its copies.
 pub type OnMissing<'a> = dyn FnMut(&str, &Fetched<'_>, &[Missing]) -> anyhow::Result<()> + 'a;
 
@@ -58,12 +64,14 @@ pub struct Audit<'a> {
     pub window: Window,
     /// Lanes that the topology no longer has.
     pub also: &'a [String],
+    /// The operator's word that the outputs have lost nothing that was routed since this time.
+    pub whole_since_ms: Option<i64>,
     pub progress: indicatif::ProgressBar,
 }
 
 impl Audit<'_> {
     /// The router may go on running meanwhile.
-    pub fn run(&self, on_missing: &mut OnMissing<'_>) -> anyhow::Result<Vec<Account>> {
+    pub fn run(&self, on_missing: &mut OnMissing<'_>) -> anyhow::Result<Findings> {
         let group = &self.topology.input.group;
         let (cluster, reader) = (Cluster::reach(self.connection, group)?, RangeReader::new(self.connection, group));
         let mut inputs = cluster.partitions(self.topology.input.topics.iter().map(String::as_str))?;
@@ -75,7 +83,11 @@ impl Audit<'_> {
         );
         // Ends are taken after the offsets, so that they cover every record that those offsets vouch for.
         let outputs = Outputs::find(&cluster, &reader, self.topology, self.also)?;
-        let horizons = outputs.horizons(&reader)?;
+        let mut horizons = outputs.horizons(&reader)?;
+        horizons
+            .iter_mut()
+            .flatten()
+            .for_each(|horizon| *horizon = self.whole_since_ms.unwrap_or(i64::MAX).min(*horizon));
         let starts = self.window.since_ms.map(|since| cluster.offsets_at(&inputs, since)).transpose()?;
         let starts = starts.unwrap_or_else(|| vec![0; inputs.len()]);
         let open = |((partition, committed), start): ((&Partition, Option<Committed>), i64)| {
@@ -101,7 +113,12 @@ impl Audit<'_> {
             )?;
         }
         self.progress.finish_and_clear();
-        Ok(accounts)
+        let shortest = horizons[..outputs.lanes()]
+            .iter()
+            .zip(&outputs.topics)
+            .filter_map(|(ms, (topic, _))| Some((*ms.as_ref()?, *topic)))
+            .max();
+        Ok(Findings { accounts, shortest_lane: shortest.map(|(_, topic)| topic.to_owned()) })
     }
 
     fn open_account(
@@ -196,10 +213,11 @@ impl Audit<'_> {
     ) -> Vec<Missing> {
         let (offset, arrived_ms, now) = (message.offset, message.timestamp_ms.unwrap_or_default(), Utc::now());
         let is_whole = lanes.found_whole(offset);
-        if is_whole && copies.is_empty() {
+        let whole_copies: Vec<_> = copies.iter_mut().map(|copy| copy.found_whole(offset)).collect();
+        if is_whole && !whole_copies.contains(&false) {
             return Vec::new();
         }
-        let value = Record { value: message.value, headers: message.headers, timestamp: None };
+        let value = message.record();
         let mut records = Vec::new();
         classifier.classify_keyed(&value, message.key.map_or(0, <[u8]>::len), now, |record| {
             let source =
@@ -219,7 +237,7 @@ impl Audit<'_> {
             let is_missing = !is_whole && lanes.found_in_input(offset, index, arrived_ms, expected);
             let Some((lane, own_copies)) = placement else { continue };
             missing.extend(is_missing.then_some(Missing { index, copy: None, lane }));
-            for copy in own_copies {
+            for copy in own_copies.filter(|&copy| !whole_copies[copy]) {
                 let output = outputs.position(&self.topology.copies[copy].topic);
                 let is_missing =
                     copies[copy].found_in_input(offset, index, arrived_ms, Expected::In(output..output + 1));

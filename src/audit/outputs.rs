@@ -27,6 +27,12 @@ impl<'t> Outputs<'t> {
         topology: &'t Topology,
         also: &'t [String],
     ) -> anyhow::Result<Self> {
+        if let Some(copy) = topology.copies.iter().find(|copy| also.contains(&copy.topic)) {
+            anyhow::bail!(
+                "`{}` is a copy's topic now, so it cannot count as a lane too; use a topology without that copy",
+                copy.topic
+            );
+        }
         let is_new = |topic: &&str| !topology.output_topics().any(|known| known == *topic);
         let also = indexmap::IndexSet::<_>::from_iter(also.iter().map(String::as_str).filter(is_new));
         let lanes =

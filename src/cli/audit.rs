@@ -29,9 +29,16 @@ const FINDINGS: [Finding; 2] = [("missing", |ledger| &ledger.missing), ("doubled
 pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     let topology = args.topology.load()?;
     let (connection, window, also) = (&args.kafka.connection()?, args.window.window()?, &args.also.topics);
-    let audit =
-        Audit { connection, topology: &topology, purpose: Purpose::Audit, window, also, progress: record_progress() };
-    let accounts = audit.run(&mut |_, _, _| Ok(()))?;
+    let audit = Audit {
+        connection,
+        topology: &topology,
+        purpose: Purpose::Audit,
+        window,
+        also,
+        whole_since_ms: None,
+        progress: record_progress(),
+    };
+    let accounts = audit.run(&mut |_, _, _| Ok(()))?.accounts;
     let copy_names = || topology.copies.iter().map(|copy| Some(copy.name.as_str()));
     let ledgers: Vec<_> =
         accounts.iter().flat_map(|it| [(None, &it.lanes)].into_iter().chain(copy_names().zip(&it.copies))).collect();

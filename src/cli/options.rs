@@ -60,7 +60,7 @@ impl WindowOptions {
     }
 }
 
-fn time_ms(text: &str) -> Result<i64, &'static str> {
+pub fn time_ms(text: &str) -> Result<i64, &'static str> {
     // humantime reads a capital M as months, which nobody means here.
     let age = humantime::parse_duration(&text.to_lowercase()).ok().and_then(|age| TimeDelta::from_std(age).ok());
     let time = age.and_then(|age| Utc::now().checked_sub_signed(age)).or_else(|| text.parse::<DateTime<Utc>>().ok());

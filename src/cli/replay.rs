@@ -5,9 +5,9 @@ use std::sync::Arc;
 use clap::builder::BoolishValueParser;
 use serde_json::{Map, json};
 
-use super::options::{AlsoOption, JsonOption, KafkaOptions, TopologyOption, WindowOptions, record_progress};
+use super::options::{AlsoOption, JsonOption, KafkaOptions, TopologyOption, WindowOptions, record_progress, time_ms};
 use super::print;
-use crate::audit::{Audit, Missing, Purpose};
+use crate::audit::{Audit, Findings, Missing, Purpose};
 use crate::kafka::Cluster;
 use crate::router::{Preflight, Replayer};
 use crate::terminal::{Table, counted};
@@ -22,6 +22,9 @@ pub struct Args {
     window: WindowOptions,
     #[command(flatten)]
     also: AlsoOption,
+    /// Take it that no lane has lost a record since this time, such as its retention; needed where one has an empty partition
+    #[arg(long, env = "LOGTRIAGE_LANES_WHOLE_SINCE", value_name = "TIME", value_parser = time_ms)]
+    lanes_whole_since: Option<i64>,
     /// Write the records; without it they are only counted
     #[arg(long, env = "LOGTRIAGE_WRITE", value_parser = BoolishValueParser::new())]
     write: bool,
@@ -43,8 +46,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut replayer = args.write.then(start_writing).transpose()?;
     let (mut lanes, mut copies) = (vec![0_u64; topology.lanes.len()], vec![0_u64; topology.copies.len()]);
     let (purpose, also, progress) = (Purpose::Replay, &args.also.topics, record_progress());
-    let search = Audit { connection: &connection, topology: &topology, purpose, window, also, progress };
-    let accounts = search.run(&mut |topic, value, missing| {
+    let search = Audit {
+        connection: &connection,
+        topology: &topology,
+        purpose,
+        window,
+        also,
+        whole_since_ms: args.lanes_whole_since,
+        progress,
+    };
+    let Findings { accounts, shortest_lane } = search.run(&mut |topic, value, missing| {
         missing
             .iter()
             .for_each(|&Missing { copy, lane, .. }| *copy.map_or(&mut lanes[lane], |copy| &mut copies[copy]) += 1);
@@ -73,6 +84,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     if skipped > 0 {
         print(format_args!("skipped {}, since retention has or may have removed them\n", counted(skipped, "record")))?;
+        if let Some(topic) = shortest_lane {
+            print(format_args!(
+                "`{topic}` shows least of its past; if it is only quiet, pass its retention to --lanes-whole-since\n"
+            ))?;
+        }
     }
     match (total, args.write) {
         (0, _) => print("there is nothing to replay\n"),

@@ -16,16 +16,16 @@ pub use senders::{Sender, Senders};
 
 use crate::deliver;
 use crate::kafka::{Cluster, Committed, Connection, Fetched, GroupMember, Partition, RangeReader, Ranges};
-use crate::record::{Record, dead_letter};
+use crate::record::dead_letter;
 use crate::router::OffsetMetadata;
-use crate::rules::Classifier;
+use crate::rules::{Classified, Classifier};
 use crate::topology::Topology;
 
 const OFFSET_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many of a topic's newest offsets are read at each look. The rest are taken to be like them.
 const SAMPLE_OFFSETS: i64 = 2_000;
-/// An input of large batches reaches this long before that.
-const SAMPLE_RECORDS: u64 = 50_000;
+/// Where the input's values are batches, fewer are read, so that they hold about this many records.
+const SAMPLE_RECORDS: i64 = 20_000;
 
 #[derive(Serialize)]
 pub struct Snapshot {
@@ -75,6 +75,8 @@ pub struct Observer {
     deliver_groups: HashMap<String, Cluster>,
     last_ends: HashMap<Partition, i64>,
     looked_at: Instant,
+    /// The most records that a value of the input had at the last look.
+    largest_batch: i64,
 }
 
 impl Observer {
@@ -92,6 +94,7 @@ impl Observer {
             classifier: Classifier::new(Arc::clone(&topology)),
             last_ends: HashMap::new(),
             looked_at: Instant::now(),
+            largest_batch: 0,
             topology,
         };
         observer.last_ends = observer.extents()?.into_iter().map(|(partition, range)| (partition, range.end)).collect();
@@ -114,9 +117,15 @@ impl Observer {
             range.start = self.last_ends.insert(partition.clone(), range.end).unwrap_or(range.end).max(range.start);
         }
 
-        let (mut rates, mut dead_letters, mut records_read) = (HashMap::<&str, f64>::new(), BTreeMap::new(), 0);
-        let classifier = &mut self.classifier;
-        sample(&self.reader, &fresh, |partition, message, weight| {
+        let inputs: Ranges = extents.iter().filter(|(partition, _)| is_input(partition)).cloned().collect();
+        if self.largest_batch == 0 {
+            self.largest_batch = self.probe_batches(&inputs)?;
+        }
+        let input_offsets = (SAMPLE_RECORDS / std::mem::take(&mut self.largest_batch).max(1)).min(SAMPLE_OFFSETS);
+        let budget = |partition: &Partition| if is_input(partition) { input_offsets } else { SAMPLE_OFFSETS };
+        let (mut rates, mut dead_letters) = (HashMap::<&str, f64>::new(), BTreeMap::new());
+        let Self { classifier, largest_batch, .. } = self;
+        sample(&self.reader, &fresh, budget, |partition, message, weight| {
             let rate = rates.entry(&partition.topic).or_default();
             if partition.topic == topology.dead_letter {
                 let reason = dead_letter::header(message.headers, dead_letter::REASON_HEADER).unwrap_or(b"unknown");
@@ -124,18 +133,14 @@ impl Observer {
             } else if !is_input(partition) {
                 *rate += weight / seconds;
             } else {
-                let value = Record { value: message.value, headers: message.headers, timestamp: None };
-                classifier.classify_each(&value, Utc::now(), |each| {
+                classifier.classify_each(&message.record(), Utc::now(), |each| {
                     *rate += weight / seconds;
-                    records_read += 1;
-                    if let Some(senders) = senders.as_mut().filter(|_| records_read <= SAMPLE_RECORDS) {
-                        senders.count(&each, weight);
-                    }
+                    *largest_batch = records_up_to(&each).max(*largest_batch);
+                    senders.iter_mut().for_each(|senders| senders.count(&each, weight));
                 });
             }
         })?;
 
-        let inputs: Ranges = extents.iter().filter(|(partition, _)| is_input(partition)).cloned().collect();
         let (backlog_records, backlog_seconds, ahead_records) = self.backlog(&inputs)?;
         let lanes = topology.lanes.iter().filter_map(|lane| Some((&lane.name, lane.topic.as_ref()?)));
         let lane = |(name, topic): (&String, &String)| LaneState {
@@ -161,6 +166,20 @@ impl Observer {
             dead_letters: dead_letters.into_iter().map(|(reason, count)| (reason, f64::round(count) as u64)).collect(),
             senders: senders.map(|senders| senders.take(input_per_second)).unwrap_or_default(),
         })
+    }
+
+    fn probe_batches(&mut self, inputs: &Ranges) -> anyhow::Result<i64> {
+        let mut largest = 0;
+        sample(
+            &self.reader,
+            inputs,
+            |_| 0,
+            |_, message, _| {
+                self.classifier
+                    .classify_each(&message.record(), Utc::now(), |each| largest = records_up_to(&each).max(largest));
+            },
+        )?;
+        Ok(largest)
     }
 
     /// The records that wait, the age of the oldest in seconds, and the records that have gone ahead of them.
@@ -195,14 +214,20 @@ impl Observer {
     }
 }
 
+fn records_up_to(record: &Classified<'_>) -> i64 {
+    record.index.map_or(1, |index| i64::from(index) + 1)
+}
+
 fn unread(extent: &Range<i64>, committed: &Committed) -> Range<i64> {
     committed.offset.max(extent.start).min(extent.end)..extent.end
 }
 
-/// Visits the last records of each range, each with the number of records that it stands for.
+/// Visits the last records of each range, each with the number of records that it stands for. `budget` gives the offsets
+/// to read of a partition's topic.
 fn sample<'r>(
     reader: &RangeReader,
     ranges: &'r Ranges,
+    budget: impl Fn(&Partition) -> i64,
     mut visit: impl FnMut(&'r Partition, &Fetched<'_>, f64),
 ) -> anyhow::Result<()> {
     let mut totals = HashMap::<&str, i64>::new();
@@ -211,8 +236,9 @@ fn sample<'r>(
         .for_each(|(partition, range)| *totals.entry(&partition.topic).or_default() += range.end - range.start);
     let tail = |(partition, range): &(Partition, Range<i64>)| {
         let length = range.end - range.start;
-        let share = length.saturating_mul(SAMPLE_OFFSETS) / totals[partition.topic.as_str()].max(1);
-        (partition.clone(), range.end - share.max(10).min(length)..range.end)
+        let share = length.saturating_mul(budget(partition)) / totals[partition.topic.as_str()].max(1);
+        // The last offset may be a transaction's marker.
+        (partition.clone(), range.end - share.max(2).min(length)..range.end)
     };
     let tails: Ranges = ranges.iter().map(tail).collect();
     reader.read(&tails, |index, message| {

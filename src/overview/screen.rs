@@ -191,11 +191,11 @@ mod tests {
             dead_letters: [("\x1b[2J".to_owned(), 1)].into(),
             senders: vec![sender("結帳服務", 0.9), sender("\x1b[H\r\n\u{9b}2J", 0.1)],
         };
+        let colour = regex::Regex::new("\x1b\\[[0-9;]*m").unwrap();
         for (width, has_colour) in [(20, false), (80, false), (80, true), (200, true)] {
             let lines = Screen::new(has_colour, Duration::MAX, Some("service".to_owned())).draw(&snapshot, width);
             assert!(lines.iter().all(|line| console::measure_text_width(line) <= width), "{lines:#?}");
-            let without_colours =
-                regex::Regex::new("\x1b\\[[0-9;]*m").unwrap().replace_all(&lines.concat(), "").into_owned();
+            let without_colours = colour.replace_all(&lines.concat(), "").into_owned();
             assert!(!without_colours.contains(char::is_control), "{lines:#?}");
             assert_eq!(lines.concat().contains('\x1b'), has_colour);
             assert!(

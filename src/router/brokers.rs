@@ -1,6 +1,8 @@
 //! The committer's way to the real Kafka.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::committer::Brokers;
@@ -18,8 +20,8 @@ pub struct KafkaBrokers {
     connection: Connection,
     group: String,
     instance: String,
-    /// Which of the replica's transactional ids is in use.
-    id_turn: usize,
+    /// Which of the replica's transactional ids is in use. It outlasts a reload, since an earlier id may still be stuck.
+    id_turn: Arc<AtomicUsize>,
     watch: Arc<TopicWatch>,
     waker: Waker,
     /// `None` once a producer has started.
@@ -27,12 +29,18 @@ pub struct KafkaBrokers {
 }
 
 impl KafkaBrokers {
-    pub fn new(connection: &Connection, group: &str, instance: &str, watch: Arc<TopicWatch>) -> Self {
+    pub fn new(
+        connection: &Connection,
+        group: &str,
+        instance: &str,
+        watch: Arc<TopicWatch>,
+        id_turn: Arc<AtomicUsize>,
+    ) -> Self {
         Self {
             connection: connection.clone(),
             group: group.to_owned(),
             instance: instance.to_owned(),
-            id_turn: 0,
+            id_turn,
             watch,
             waker: Waker::default(),
             first_tried: Some(Instant::now()),
@@ -44,7 +52,7 @@ impl KafkaBrokers {
     }
 
     fn transactional_id(&self) -> String {
-        match self.id_turn % TRANSACTIONAL_IDS {
+        match self.id_turn.load(Relaxed) % TRANSACTIONAL_IDS {
             0 => format!("{}-{}", self.group, self.instance),
             spare => format!("{}-{}.spare{spare}", self.group, self.instance),
         }
@@ -78,8 +86,8 @@ impl Brokers for KafkaBrokers {
         let producer = TransactionalProducer::start(&self.connection, settings).map_err(|failure| {
             // Kafka cannot end a transaction that wrote to such a topic, and starts no other under its id. Another id
             // is as safe as another replica: the group's offsets cannot be read while a transaction holds them.
-            self.id_turn +=
-                usize::from(outputs.iter().any(|(_, output)| self.watch.is_short_of_replicas(&output.topic)));
+            let is_stuck = outputs.iter().any(|(_, output)| self.watch.is_short_of_replicas(&output.topic));
+            self.id_turn.fetch_add(is_stuck.into(), Relaxed);
             let message = format!("cannot start transactions: {failure}");
             match failure {
                 Failure::Fatal(_) => Failure::Fatal(message),

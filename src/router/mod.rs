@@ -29,6 +29,7 @@ mod topic_watch;
 mod watchdog;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -81,23 +82,24 @@ impl Router {
     pub fn run(self, cluster: Cluster) -> anyhow::Result<()> {
         let Plan { topology, topics } = self.plan.get();
         let mut membership = Membership::new(&self, self.subscription(&topology, &topics));
-        let mut cluster = Some(cluster);
+        let (mut cluster, id_turn) = (Some(cluster), Arc::default());
         // Once for each set of output topics. The member stays in its group meanwhile.
         while !self.status.is_stopping() {
             let cluster =
                 cluster.take().map_or_else(|| Cluster::connect(&self.connection, &topology.input.group), Ok)?;
-            let mut poller = self.poller(cluster)?;
+            let mut poller = self.poller(cluster, Arc::clone(&id_turn))?;
             membership.route(&mut poller)?;
             poller.into_commits().await_settled(|| !membership.has_joined())?;
         }
         Ok(())
     }
 
-    fn poller(&self, cluster: Cluster) -> anyhow::Result<Poller<CommitThread>> {
+    fn poller(&self, cluster: Cluster, id_turn: Arc<AtomicUsize>) -> anyhow::Result<Poller<CommitThread>> {
         let (Plan { topology, topics }, status) = (self.plan.get(), &self.status);
         let outputs = Arc::new(Outputs::new(&topics.lanes, &topics.dead_letter));
         let watch = TopicWatch::start(cluster, &topics, Arc::clone(status))?;
-        let brokers = KafkaBrokers::new(&self.connection, &topology.input.group, &self.instance, Arc::clone(&watch));
+        let brokers =
+            KafkaBrokers::new(&self.connection, &topology.input.group, &self.instance, Arc::clone(&watch), id_turn);
         let waker = brokers.waker();
         let committer = Committer::new(brokers, Arc::clone(&outputs), &self.instance);
         let mut commits = CommitThread::spawn(committer, waker, Arc::clone(status))?;

@@ -109,8 +109,10 @@ impl RowIndex {
         for (&field, index) in &self.fields {
             for text in values.get(field).map(|value| value.text) {
                 index.by_text.get(text).inspect(|rows| set(candidates, rows));
-                for found in index.searcher.iter().flat_map(|searcher| searcher.find_overlapping_iter(text)) {
-                    set(candidates, &index.by_substring[found.pattern().as_usize()].1);
+                index.set_by_substrings(text, candidates);
+                if !text.is_ascii() {
+                    // A pattern's `s` also matches the long s, which is in lower case already.
+                    index.set_by_substrings(String::from_utf8_lossy(text).replace('ſ', "s").as_bytes(), candidates);
                 }
                 if let Some(number) = parse_number(text) {
                     index.by_number.get(&number_key(number)).inspect(|rows| set(candidates, rows));
@@ -133,6 +135,14 @@ pub struct Scratch {
     candidates: Vec<u64>,
     /// The fields that ranges test, with their values.
     numbers: Vec<(usize, f64)>,
+}
+
+impl FieldIndex {
+    fn set_by_substrings(&self, text: &[u8], candidates: &mut [u64]) {
+        for found in self.searcher.iter().flat_map(|searcher| searcher.find_overlapping_iter(text)) {
+            set(candidates, &self.by_substring[found.pattern().as_usize()].1);
+        }
+    }
 }
 
 impl Ranges {

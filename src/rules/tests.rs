@@ -257,7 +257,7 @@ mod properties {
         let tests = vec![
             "ab", "[b, 2, '3']", "1.0", "{ prefix: [a, 1] }", "{ suffix: ba }", "{ contains: [bb, a 1] }", "{ gte: 2 }",
             "{ gt: 1, lte: 12 }", "{ lt: 1 }", "{ not: ab }", "{ exists: false }", "{ regex: '^A.*b$' }", "{ regex: 'a b|(ba)+' }",
-            "{ regex: 'b?a' }", "{ regex: '\\d\\d' }", "{ regex: 'ä1' }", "{ prefix: a, not: { suffix: a } }",
+            "{ regex: 'b?a' }", "{ regex: '\\d\\d' }", "{ regex: 'ä1' }", "{ regex: as }", "{ prefix: a, not: { suffix: a } }",
         ];
         prop::sample::select(tests)
     }
@@ -268,7 +268,7 @@ mod properties {
         #[test]
         fn a_long_table_gives_the_first_case_that_matches_by_itself(
             cases in prop::collection::vec((test(), test()), 20..80),
-            values in prop::collection::vec(("[abÄ12 ]{0,3}", prop::collection::vec("[ab12]{1,2}", 0..3)), 40),
+            values in prop::collection::vec(("[abÄſ12 ]{0,3}", prop::collection::vec("[ab12]{1,2}", 0..3)), 40),
         ) {
             let fields = "{ f: {}, g: { default: b } }";
             let conditions: Vec<_> = cases.iter().map(|(f, g)| format!("{{ f: {f}, g: {g} }}")).collect();

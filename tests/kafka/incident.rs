@@ -233,6 +233,20 @@ fn replay_skips_what_retention_may_have_removed_and_audit_takes_a_window() {
     let report = ask(&trial, "replay", &["--since", "2h", "--write"]).1;
     assert_eq!((&report["records"], &report["skipped"]), (&json!(0), &json!(60)), "{report}");
     assert_eq!(LANES.iter().map(|lane| trial.read(lane).len()).sum::<usize>(), 90);
+    assert_eq!(ask(&trial, "replay", &["--since", "2h", "--lanes-whole-since", "30m"]).1["records"], 20);
+}
+
+#[test]
+fn replay_writes_no_part_of_a_value_that_its_lane_and_its_copy_have_whole() {
+    let trial = Trial::new();
+    let copies = format!("copies: [{{ name: all, topic: {} }}]\naging:", trial.topic("all"));
+    write_rules(&trial, &[("aging:", &copies)]);
+    let _router = trial.router(&["--create-topics"]).ready();
+    trial.send("raw", [r#"{"items":[{"level":"info"},{"level":"fatal"}]}"#]);
+    trial.await_routed();
+    write_rules(&trial, &[("aging:", &format!("batches: [items]\n{copies}"))]);
+    assert_eq!(ask(&trial, "replay", &["--since", "1h", "--write"]).1["records"], 0);
+    assert_eq!(assert_audit_is_clean(&trial, &[])["copied"], 1);
 }
 
 #[test]

@@ -1,18 +1,12 @@
 //! Reads records from the input topics, for trying rules on them.
 
 use anyhow::{Context, ensure};
-use chrono::DateTime;
 
 use crate::cli::options::record_progress;
-use crate::kafka::{Cluster, Connection, Fetched, Partition, RangeReader, Window};
+use crate::kafka::{Cluster, Connection, Partition, RangeReader, Window};
 use crate::record::Record;
 use crate::record::trailer::Source;
 use crate::topology::Topology;
-
-fn record_of<'a>(message: &Fetched<'a>) -> Record<'a> {
-    let timestamp = message.timestamp_ms.and_then(DateTime::from_timestamp_millis);
-    Record { value: message.value, headers: message.headers, timestamp }
-}
 
 /// Every value of the window, up to the input's present end.
 pub fn for_each_value(
@@ -32,7 +26,7 @@ pub fn for_each_value(
     progress.set_length(ranges.iter().map(|(_, range)| range.end.abs_diff(range.start)).sum());
     RangeReader::new(connection, &topology.input.group).try_read(&ranges, |_, message| {
         progress.inc(1);
-        if window.contains(message.timestamp_ms) { handle(&record_of(message)) } else { Ok(()) }
+        if window.contains(message.timestamp_ms) { handle(&message.record()) } else { Ok(()) }
     })
 }
 
@@ -54,7 +48,7 @@ pub fn look_up(
         &[(wanted, source.offset..source.offset + 1)],
         |_, message| {
             is_found = true;
-            handle(&record_of(message))
+            handle(&message.record())
         },
     )?;
     ensure!(is_found, "{source} is a transaction's marker, or a record that was aborted");

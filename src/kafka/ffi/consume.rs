@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use chrono::DateTime;
 use rdkafka::TopicPartitionList;
 use rdkafka::bindings as rd;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
@@ -15,7 +16,7 @@ use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
 use super::internals::wire_headers;
 use super::{bytes, c_text};
 use crate::kafka::partition::Partition;
-use crate::record::Headers;
+use crate::record::{Headers, Record};
 
 fn waiting_events(consumer: &BaseConsumer<impl ConsumerContext>) -> i32 {
     // SAFETY: the client is alive.
@@ -237,5 +238,12 @@ impl Message {
     pub fn payload(&self) -> Option<&[u8]> {
         // SAFETY: the message keeps it alive.
         unsafe { bytes(self.raw().payload, self.raw().len) }
+    }
+}
+
+impl<'a> Fetched<'a> {
+    pub fn record(&self) -> Record<'a> {
+        let timestamp = self.timestamp_ms.and_then(DateTime::from_timestamp_millis);
+        Record { value: self.value, headers: self.headers, timestamp }
     }
 }

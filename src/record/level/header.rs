@@ -256,7 +256,8 @@ impl<'a> Header<'a> {
             return Break(None);
         }
         // `Disk usage CRITICAL` may be a sentence, where `Worker CRITICAL` and `web shop CRITICAL` are headers.
-        self.names_are_sure &= !word.ends_with(b"ing") && !(is_capitalised && next.level_word(false).is_none());
+        let may_be_sentence = word.ends_with(b"ing") || (is_capitalised && next.level_word(false).is_none());
+        self.names_are_sure &= !may_be_sentence;
         Continue(())
     }
 
