@@ -31,25 +31,23 @@ impl Screen {
     pub fn draw(&mut self, snapshot: &Snapshot, width: usize) -> Vec<String> {
         let mut lines = self.heading(snapshot);
         let spark_width =
-            if self.by.is_some() { width.saturating_sub(NAME_WIDTH + 2 * FIGURE_WIDTH + 16).min(HISTORY) } else { 0 };
-        let mut row = |screen: &mut Self, name: &str, style: &str, rate: f64, waiting: Option<i64>, note: &str| {
+            if self.by.is_some() { width.saturating_sub(NAME_WIDTH + 2 * FIGURE_WIDTH + 4).min(HISTORY) } else { 0 };
+        let mut row = |screen: &mut Self, name: &str, style: &str, rate: f64, waiting: Option<i64>| {
             let sparkline = screen.sparkline(name, rate, spark_width);
             lines.push(format!(
-                "{} {:>FIGURE_WIDTH$} {:>FIGURE_WIDTH$}  {}{note}",
+                "{} {:>FIGURE_WIDTH$} {:>FIGURE_WIDTH$}  {}",
                 screen.paint(style, &cell(name.trim_start(), NAME_WIDTH)),
                 grouped(rate),
                 waiting.map_or("-".to_owned(), |records| grouped(records as f64)),
                 screen.paint(style, &sparkline),
             ));
         };
-        let age =
-            if snapshot.backlog_records > 0 { format!("{} old", age(snapshot.backlog_seconds)) } else { String::new() };
         // The space keeps its history apart from that of a lane with this name.
-        row(self, " input", "bold", snapshot.input_per_second, Some(snapshot.backlog_records), &age);
+        row(self, " input", "bold", snapshot.input_per_second, Some(snapshot.backlog_records));
         for (lane, style) in
             snapshot.lanes.iter().zip(["red", "yellow", "green"].into_iter().chain(std::iter::repeat("blue")))
         {
-            row(self, &lane.name, style, lane.per_second, lane.deliver_backlog, "");
+            row(self, &lane.name, style, lane.per_second, lane.deliver_backlog);
         }
         let dead: Vec<_> = snapshot
             .dead_letters
@@ -58,6 +56,7 @@ impl Screen {
             .collect();
         lines.extend([
             String::new(),
+            format!("{} {}", cell("oldest waiting", NAME_WIDTH), age(snapshot.backlog_seconds)),
             format!("{} {}", cell("sent ahead", NAME_WIDTH), grouped(snapshot.ahead_records as f64)),
             format!(
                 "{} {}",
@@ -135,8 +134,7 @@ impl Screen {
         history.drain(..history.len().saturating_sub(HISTORY));
         let shown = history.range(history.len().saturating_sub(width)..);
         let highest = shown.clone().copied().fold(1.0, f64::max);
-        let bars: String = shown.map(|value| BARS[(value / highest * 7.0).round() as usize]).collect();
-        if width == 0 { bars } else { format!("{bars:width$}  ") }
+        shown.map(|value| BARS[(value / highest * 7.0).round() as usize]).collect()
     }
 
     fn paint(&self, style: &str, text: &str) -> String {
@@ -200,7 +198,7 @@ mod tests {
             assert_eq!(lines.concat().contains('\x1b'), has_colour);
             assert!(
                 width < 80
-                    || ["no replica is running", "450,000", "31.0 s old"].iter().all(|it| without_colours.contains(it))
+                    || ["no replica is running", "450,000", "31.0 s"].iter().all(|it| without_colours.contains(it))
             );
         }
     }

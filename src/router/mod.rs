@@ -10,9 +10,11 @@ mod brokers;
 mod commit_thread;
 mod committer;
 mod cursor;
+mod membership;
 mod metadata;
 mod outputs;
 mod pace;
+mod packer;
 mod poller;
 mod preflight;
 mod quota;
@@ -30,40 +32,27 @@ mod watchdog;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::thread;
 use std::time::{Duration, Instant};
-
-use anyhow::ensure;
-use tracing::warn;
 
 pub use metadata::OffsetMetadata;
 pub use preflight::{Creation, Preflight, Topics};
 pub use reload::{CurrentPlan, Plan, Reloads, RulesFile};
 pub use replay::Replayer;
 
-use crate::kafka::{
-    Cluster, Connection, GroupError, LookaheadConsumer, Member, Prefetch, Subscription, transaction_timeout,
-};
+use crate::kafka::{Cluster, Connection, LookaheadConsumer, Prefetch, Subscription, transaction_timeout};
 use crate::metrics::RouterMetrics;
 use crate::service::Status;
 use crate::topology::Topology;
 use brokers::KafkaBrokers;
 use commit_thread::CommitThread;
 use committer::Committer;
+use membership::Membership;
 use outputs::Outputs;
-use poller::{Poller, Turn};
-use recovery::twin_message;
+use poller::Poller;
 use scout::Scout;
-use sorter::Now;
-use streak::Streak;
 use topic_watch::TopicWatch;
 
-/// Longer than a KIP-848 session, which is 45 s by default.
-const INSTANCE_TIMEOUT: Duration = Duration::from_secs(75);
-/// After an outage a replica can be replaced by its own late request. Twins replace each other again and again.
-const MAX_REPLACEMENTS: usize = 3;
 const PREFETCH_BYTES_PER_PARTITION: usize = 64 << 10;
-const REJOIN_BACKOFF: Duration = Duration::from_millis(500);
 
 pub struct Router {
     pub connection: Connection,
@@ -81,7 +70,8 @@ impl Router {
     /// Routes on the calling thread until `status` says stop. Returns an error only where a person must step in.
     pub fn run(self, cluster: Cluster) -> anyhow::Result<()> {
         let Plan { topology, topics } = self.plan.get();
-        let mut membership = Membership::new(&self, self.subscription(&topology, &topics));
+        let mut membership =
+            Membership::new(&self.connection, &self.instance, &self.status, self.subscription(&topology, &topics));
         let (mut cluster, id_turn) = (Some(cluster), Arc::default());
         // Once for each set of output topics. The member stays in its group meanwhile.
         while !self.status.is_stopping() {
@@ -157,58 +147,5 @@ impl Router {
         let mut input = flate2::Crc::new();
         topics.inputs.iter().for_each(|topic| input.update(format!("{}/{};", topic.name, topic.partitions).as_bytes()));
         format!("{}-{:08x}", self.instance, input.sum())
-    }
-}
-
-/// The router's place in its group, which it takes again when another session has held its name.
-struct Membership<'r> {
-    router: &'r Router,
-    subscription: Subscription,
-    member: Option<Member>,
-    replaced: Streak,
-    kept_out: Streak,
-}
-
-impl<'r> Membership<'r> {
-    fn new(router: &'r Router, subscription: Subscription) -> Self {
-        Self { router, subscription, member: None, replaced: Streak::default(), kept_out: Streak::default() }
-    }
-
-    fn has_joined(&self) -> bool {
-        self.member.is_some()
-    }
-
-    /// Until the poller stops.
-    fn route(&mut self, poller: &mut Poller<CommitThread>) -> anyhow::Result<()> {
-        let Router { connection, instance, status, .. } = self.router;
-        while !status.is_stopping() {
-            let join = || Member::join(connection, self.subscription.clone());
-            let mut member = self.member.take().map_or_else(join, Ok)?;
-            let gives_up = match route(poller, &mut member) {
-                Ok(()) => {
-                    self.member = Some(member);
-                    break;
-                }
-                Err(GroupError::Other(error)) => return Err(error),
-                Err(GroupError::Replaced) => self.replaced.extend(Instant::now()).events >= MAX_REPLACEMENTS,
-                Err(GroupError::InstanceInUse) => self.kept_out.extend(Instant::now()).duration() > INSTANCE_TIMEOUT,
-            };
-            ensure!(!gives_up, twin_message(instance));
-            warn!("another session holds the name `{instance}`; joining again");
-            poller.lose_membership();
-            thread::sleep(REJOIN_BACKOFF);
-        }
-        Ok(())
-    }
-}
-
-fn route(poller: &mut Poller<CommitThread>, member: &mut Member) -> Result<(), GroupError> {
-    loop {
-        let now = Now::read();
-        match poller.turn(member, now)? {
-            Turn::Again => {}
-            Turn::SleepUntil(time) => thread::park_timeout(time - now.steady),
-            Turn::Stopped => return Ok(()),
-        }
     }
 }
