@@ -16,6 +16,7 @@ x-logtriage: &logtriage
 services:
   kafka:
     image: apache/kafka:4.4.0
+    restart: unless-stopped
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller

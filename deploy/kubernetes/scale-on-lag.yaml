@@ -11,9 +11,25 @@ spec:
   triggers:
     - type: kafka
       metadata:
-        bootstrapServers: kafka:9092
+        # KEDA resolves this in its own namespace, so it needs the full name.
+        bootstrapServers: kafka.default.svc.cluster.local:9092
         consumerGroup: logtriage
         topic: logs-raw
         offsetResetPolicy: earliest
         # For each replica. Keep it above what arrives within the slowest lane's period, which is lag by design.
         lagThreshold: "500000"
+      # For a cluster that needs a login, add this, with the Secret that the TriggerAuthentication names:
+      # authenticationRef: { name: logtriage-kafka }
+---
+apiVersion: keda.sh/v1alpha1
+kind: TriggerAuthentication
+metadata:
+  name: logtriage-kafka
+spec:
+  # kubectl create secret generic logtriage-keda --from-literal=sasl=scram_sha512 --from-literal=tls=enable \
+  #   --from-literal=username=... --from-literal=password=...
+  secretTargetRef:
+    - { parameter: sasl, name: logtriage-keda, key: sasl }
+    - { parameter: tls, name: logtriage-keda, key: tls }
+    - { parameter: username, name: logtriage-keda, key: username }
+    - { parameter: password, name: logtriage-keda, key: password }

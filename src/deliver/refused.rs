@@ -37,8 +37,8 @@ pub struct Redelivery<'a> {
 
 impl Redelivery<'_> {
     pub fn run(&self) -> anyhow::Result<Redelivered> {
-        // No lane's group can have this name, since those have a dot.
-        let progress_group = format!("{}-refused", self.group);
+        // Named like a lane's group, so that the same right covers it.
+        let progress_group = super::lane_group(self.group, "_refused");
         let cluster = Cluster::reach(self.connection, &progress_group)?;
         let partitions = cluster.partitions([self.dead_letters])?;
         let committed = cluster.committed(&partitions, OFFSET_TIMEOUT)?;

@@ -206,6 +206,12 @@ impl Cluster {
         if let Some(Err((name, code))) = results.first() {
             let remedy = match code {
                 RDKafkaErrorCode::TopicAlreadyExists => None,
+                // Managed clusters cap the size of a record, often at just what the input has.
+                RDKafkaErrorCode::InvalidConfig | RDKafkaErrorCode::PolicyViolation
+                    if topic.max_message_bytes.is_some() =>
+                {
+                    return self.create(&NewTopic { max_message_bytes: None, ..*topic });
+                }
                 RDKafkaErrorCode::InvalidReplicationFactor => Some("lower --replication to the number of brokers"),
                 RDKafkaErrorCode::TopicAuthorizationFailed => Some("grant this principal Create on it"),
                 _ => Some("create it with your own tools"),

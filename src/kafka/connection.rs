@@ -10,8 +10,8 @@ use rdkafka::error::KafkaError;
 
 use super::context::{Context, KafkaClient};
 use super::ffi::is_pinned_version;
-use super::oidc::{self, Tokens};
 use super::secrets::{is_secret, secrets_among};
+use super::tokens::{self, Tokens};
 
 /// Properties that the guarantee rests on: the name, the values that change nothing, and the reason.
 const OWNED: [(&str, &[&str], &str); 16] = [
@@ -56,7 +56,7 @@ impl Connection {
         Self { brokers: brokers.to_owned(), properties: BTreeMap::new(), tokens: None }
     }
 
-    /// Gets the first OIDC token, if the properties ask for that. Call it after the last of them is added.
+    /// Gets the first OAUTHBEARER token, if the properties ask for that. Call it after the last of them is added.
     pub fn logged_in(self) -> anyhow::Result<Self> {
         Ok(Self { tokens: Tokens::start(&self.properties)?, ..self })
     }
@@ -112,7 +112,7 @@ impl Connection {
             None if matches!(name, "bootstrap.servers" | "metadata.broker.list") => return Ok(()),
             None => {}
         }
-        if !oidc::PROPERTIES.contains(&name) {
+        if !tokens::PROPERTIES.contains(&name) {
             ClientConfig::new().set(name, &value).create_native_config().map_err(|error| match error {
                 KafkaError::ClientConfig(_, reason, ..) if !(is_secret(name) && reason.contains(&value)) => {
                     format!("{reason}; librdkafka's CONFIGURATION.md lists the properties")
@@ -138,7 +138,7 @@ impl Connection {
             config.set("ssl.ca.location", "probe");
         }
         let given = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let given = given.filter(|(name, _)| !oidc::PROPERTIES.contains(name));
+        let given = given.filter(|(name, _)| !tokens::PROPERTIES.contains(name));
         let defaults = COMMON_DEFAULTS.iter().chain(defaults).copied();
         for (name, value) in defaults.chain(given).chain(fixed.iter().copied()) {
             config.set(main_name(name), value);

@@ -16,9 +16,9 @@ use rdkafka::{ClientContext, Message, TopicPartitionList};
 use tracing::{debug, info, warn};
 
 use super::ffi::{self, DeliveryReports, MaybeReceipt, Undelivered};
-use super::oidc::Tokens;
 use super::partition::Partition;
 use super::receipt::Place;
+use super::tokens::Tokens;
 use crate::secrets::Secrets;
 
 /// The id of a topic that the client has not heard of yet.

@@ -13,7 +13,7 @@ mod member;
 mod mock;
 mod offset_list;
 mod offsets;
-mod oidc;
+
 mod partition;
 mod pauses;
 mod producer;
@@ -21,6 +21,7 @@ mod publisher;
 mod range_reader;
 mod receipt;
 mod secrets;
+mod tokens;
 mod topic;
 mod transaction;
 mod window;

@@ -126,6 +126,16 @@ impl TransactionalProducer {
         }
     }
 
+    /// Writes a compressed record to the first topic, and aborts it.
+    pub fn try_transaction(&mut self) -> Result<(), Failure> {
+        let value = format!(r#"{{"logtriage":"check{}"}}"#, " ".repeat(256));
+        let record =
+            Outgoing { topic: 0, partition: 0, key: None, value: Some(value.as_bytes()), headers: Headers::default() };
+        let limits = self.limits(false);
+        let client = self.begin()?.write_all([record].into_iter(), limits, |_| ()).map_err(write_failure)?;
+        client.producer.abort_transaction(self.timeout).map_err(|error| failure(&error, &client.producer))
+    }
+
     fn limits(&self, yields_to_quota: bool) -> WriteLimits {
         WriteLimits { deadline: Instant::now() + self.timeout, yields_to_quota }
     }

@@ -91,7 +91,10 @@ impl Failure {
             Code::InvalidTransactionTimeout => {
                 fatal("set transaction.timeout.ms below the broker's transaction.max.timeout.ms")
             }
-            Code::UnsupportedFeature | Code::UnsupportedForMessageFormat => fatal("logtriage needs Kafka 2.5 or later"),
+            Code::UnsupportedCompressionType | Code::UnsupportedForMessageFormat => {
+                fatal("if the cluster lacks lz4, pass -X compression.type=gzip, or none")
+            }
+            Code::UnsupportedFeature => fatal("logtriage needs transactions, and Kafka 2.5 or later"),
             _ => Self::Transient(detail.to_owned()),
         }
     }

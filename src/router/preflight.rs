@@ -168,24 +168,31 @@ impl Preflight {
         }
     }
 
-    /// Tries the rights that the router otherwise finds out about by starting. It disturbs no running replica.
+    /// Tries what the router otherwise finds out by starting. It disturbs no running replica.
     pub fn try_group_and_transactions(&mut self, cluster: &Cluster, connection: &Connection, topology: &Topology) {
         let group = &topology.input.group;
         if cluster.lacks_group_right(&topology.input.topics[0]) {
             self.errors.push(format!("this principal needs Read on the group `{group}`; grant it"));
         }
+        // A transaction that writes to a topic which is short of replicas cannot be ended.
+        let is_whole = matches!(cluster.layout(&topology.dead_letter), Ok(TopicState::Present(it)) if it.in_sync >= it.replication);
+        let writes = self.errors.is_empty() && is_whole;
         let settings = ProducerSettings {
             transactional_id: &format!("{group}-logtriage-check"),
-            topics: Vec::new(),
+            topics: if writes { vec![&topology.dead_letter] } else { Vec::new() },
             batch_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             record_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             init_timeout: FIRST_INIT_TIMEOUT,
             waker: Waker::default(),
         };
-        self.errors.extend(TransactionalProducer::start(connection, settings).err().map(|failure| match failure {
-            Failure::Fatal(_) => format!("cannot start transactions: {failure}"),
-            _ => format!("cannot start transactions: {failure}; {SMALL_CLUSTER_REMEDY}"),
-        }));
+        self.errors.extend(match TransactionalProducer::start(connection, settings) {
+            Err(failure @ Failure::Fatal(_)) => Some(format!("cannot start transactions: {failure}")),
+            Err(failure) => Some(format!("cannot start transactions: {failure}; {SMALL_CLUSTER_REMEDY}")),
+            Ok(mut producer) if writes => {
+                producer.try_transaction().err().map(|failure| format!("a trial transaction failed: {failure}"))
+            }
+            Ok(_) => None,
+        });
     }
 
     /// Logs the warnings, and fails with all the errors.

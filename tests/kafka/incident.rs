@@ -233,7 +233,8 @@ fn replay_skips_what_retention_may_have_removed_and_audit_takes_a_window() {
     let report = ask(&trial, "replay", &["--since", "2h", "--write"]).1;
     assert_eq!((&report["records"], &report["skipped"]), (&json!(0), &json!(60)), "{report}");
     assert_eq!(LANES.iter().map(|lane| trial.read(lane).len()).sum::<usize>(), 90);
-    assert_eq!(ask(&trial, "replay", &["--since", "2h", "--lanes-whole-since", "30m"]).1["records"], 20);
+    // One of the twenty comes first in its partition, so no other record shows that it was routed in that time.
+    assert_eq!(ask(&trial, "replay", &["--since", "2h", "--lanes-whole-since", "30m"]).1["records"], 19);
 }
 
 #[test]

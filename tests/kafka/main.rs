@@ -10,6 +10,7 @@ mod input;
 mod monitoring;
 mod outages;
 mod overtaking;
+mod released;
 mod routing;
 mod security;
 mod startup;

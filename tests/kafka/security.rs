@@ -132,10 +132,15 @@ fn every_way_to_log_in_works_under_the_documented_acls() {
          sasl.oauthbearer.client.secret={SECRET}\nsasl.oauthbearer.token.endpoint.url={}\nsasl.oauthbearer.extensions=pool=a",
         tokens.url
     );
+    let from_command = format!(
+        "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.command=echo >>{file}.runs; \
+         printf 'eyJhbGciOiJub25lIn0.%s.' $(printf '{{\"sub\":\"logtriage\",\"exp\":%s}}' $(($(date +%s) + 6)) | base64 | tr -d =) # {SECRET}"
+    );
     let mutual = format!("security.protocol=SSL\nssl.certificate.pem={certificate}ssl.key.pem={key}");
     for (first, (port, lines)) in (0..).step_by(100).zip([
         (ports[1], mutual),
         (ports[0], oidc.clone()),
+        (ports[0], from_command),
         (ports[0], sasl("PLAIN")),
         (ports[0], sasl("SCRAM-SHA-512")),
     ]) {
@@ -143,6 +148,8 @@ fn every_way_to_log_in_works_under_the_documented_acls() {
         log_in(&lines);
         let mut router = trial.router(&["-F", &file, "-X", "debug=conf,security,broker"]).ready();
         wait_until("the first token has expired", || !lines.contains("oidc") || tokens.posts().len() > 3);
+        let runs = || std::fs::read(format!("{file}.runs")).unwrap_or_default().len();
+        wait_until("the command's first token has expired", || !lines.contains("command") || runs() > 3);
         trial.send_ids(first..first + 100);
         trial.await_routed();
         assert_keeps_secrets(&router, key);
@@ -154,10 +161,10 @@ fn every_way_to_log_in_works_under_the_documented_acls() {
     log_in(&oidc);
     let (door, granted) = (Door::open(&trial, &["-F", &file]), tokens.posts().len());
     wait_until("the idle publisher's first token has expired", || tokens.posts().len() > granted + 3);
-    assert_eq!(door.post("/logs", &[], payload(400)).0, 200);
-    assert_eq!(trial.assert_exactly_once(), 401);
+    assert_eq!(door.post("/logs", &[], payload(500)).0, 200);
+    assert_eq!(trial.assert_exactly_once(), 501);
     assert!(!door.router.stderr().contains("authentication"), "a client logged in with an old token");
-    trial.deliver(&["-F", &file]).await_metric("deliver_records_total", 401);
+    trial.deliver(&["-F", &file]).await_metric("deliver_records_total", 501);
     grant(&trial, "audit");
     assert!(trial.command("audit").args(["-F", &file]).status().unwrap().success());
 }

@@ -57,6 +57,8 @@ fn each_wrong_setting_ends_in_a_message_with_its_remedy() {
 fn check_reports_a_compacted_lane_and_a_limit_below_the_inputs() {
     let trial = Trial::new();
     assert_eq!(trial.command("check").arg("--strict").output().unwrap().status.code(), Some(0));
+    let tried = |level| trial.read_as(level, "dead-letter").len();
+    assert_eq!([tried("read_uncommitted"), tried("read_committed")], [1, 0], "its trial transaction");
     trial.configure("low", "cleanup.policy", "compact");
     trial.configure("high", "max.message.bytes", "5000");
     let output = trial.command("check").output().unwrap();

@@ -12,7 +12,7 @@ use testcontainers::core::{ExecCommand, IntoContainerPort};
 use testcontainers::runners::SyncRunner;
 use testcontainers::{Container, GenericImage, ImageExt};
 
-const POM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/harness/pom.xml");
+const POM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tools/harness/pom.xml");
 const INSTALL: &str = "these tests need Apache Kafka: start a Docker engine, or install Java 17 and Maven";
 
 pub enum Host {

@@ -7,7 +7,7 @@ use rdkafka::bindings as rd;
 use rdkafka::client::Client;
 use tracing::warn;
 
-use crate::kafka::oidc::Token;
+use crate::kafka::tokens::Token;
 
 pub fn set_token(client: &Client<impl ClientContext>, token: &Token) {
     let c_string = |text: &String| CString::new(text.as_str()).unwrap_or_default();

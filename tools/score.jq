@@ -1,4 +1,4 @@
-# The default topology's scoring, to time `logtriage classify` against: jq -c -f benches/score.jq FILE
+# The default topology's scoring, to time `logtriage classify` against: jq -c -f tools/score.jq FILE
 (.severity | ascii_upcase) as $severity
 | (.event_type // "") as $event
 | (({CRITICAL: 80, FATAL: 80, ERROR: 60, WARN: 40}[$severity] // 20)
