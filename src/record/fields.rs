@@ -7,6 +7,8 @@ pub struct FieldPath {
     pub field: usize,
     /// The path's place in the field's list; lower wins.
     pub rank: usize,
+    /// Whether its values are kept apart from those that rules read.
+    pub is_aside: bool,
 }
 
 /// How a value is written back.

@@ -91,6 +91,8 @@ pub struct Wanted<'a> {
     pub wrappers: &'a [String],
     pub batches: &'a [String],
     pub fields: Vec<(&'a str, FieldSource<'a>)>,
+    /// Indices into `fields`.
+    pub asides: Vec<usize>,
     pub patterns: Vec<&'a Regex>,
     pub annotations: Vec<&'a str>,
     /// Times are parsed only where something uses them.
@@ -100,11 +102,15 @@ pub struct Wanted<'a> {
 }
 
 impl Wanted<'_> {
+    fn path(&self, field: usize, rank: usize) -> FieldPath {
+        FieldPath { field, rank, is_aside: self.asides.contains(&field) }
+    }
+
     pub(super) fn text_patterns(&self) -> Vec<TextPattern> {
         // A group ranks with the field's last path, and lies a layer deeper, so a member always wins.
         let group = |(field, (name, source)): (usize, &(_, FieldSource<'_>))| {
             let rank = if let FieldSource::Paths(paths) = source { paths.len().saturating_sub(1) } else { 0 };
-            (*name, Group::Field(FieldPath { field, rank }))
+            (*name, Group::Field(self.path(field, rank)))
         };
         let mut meanings: Vec<_> = self.fields.iter().enumerate().map(group).collect();
         meanings.push((LEVEL_GROUP, Group::Level));
@@ -116,7 +122,7 @@ impl Wanted<'_> {
 #[derive(Debug)]
 pub struct ReadingPlan {
     pub(super) keys: KeyTree<Roles>,
-    pub(super) header_fields: Vec<(Box<[u8]>, usize)>,
+    pub(super) header_fields: Vec<(Box<[u8]>, FieldPath)>,
     pub(super) zone: Option<Tz>,
     /// The wrapper as which an OTLP body is read.
     pub(super) otlp_body: NodeId,
@@ -199,10 +205,10 @@ impl ReadingPlan {
     fn add_fields(&mut self, wanted: &Wanted<'_>) {
         for (field, (_, source)) in wanted.fields.iter().enumerate() {
             match source {
-                FieldSource::Header(name) => self.header_fields.push((name.as_bytes().into(), field)),
+                FieldSource::Header(name) => self.header_fields.push((name.as_bytes().into(), wanted.path(field, 0))),
                 FieldSource::Paths(paths) => {
                     for (rank, path) in paths.iter().enumerate() {
-                        self.value_at(path).fields.push(FieldPath { field, rank });
+                        self.value_at(path).fields.push(wanted.path(field, rank));
                     }
                 }
             }

@@ -1,7 +1,7 @@
 //! Reads one record: its form, severity, time and fields, in one pass and with no allocation in steady state.
 
 use super::Record;
-use super::fields::{FieldPath, Notation};
+use super::fields::Notation;
 use super::keys::NodeId;
 use super::layer::{Pass, Scratch};
 use super::payload::{Payload, Unroutable, unframe};
@@ -52,10 +52,10 @@ impl Reader {
 
     #[inline]
     fn read_headers(&mut self, record: &Record<'_>) {
-        for (wanted, field) in &self.plan.header_fields {
+        for (wanted, path) in &self.plan.header_fields {
             for (name, value) in record.headers {
                 if let Some(value) = value.filter(|_| name.eq_ignore_ascii_case(wanted)) {
-                    self.reading.offers.push(FieldPath { field: *field, rank: 0 }, 0, value, Notation::String);
+                    self.reading.offer(*path, 0, value, Notation::String);
                 }
             }
         }

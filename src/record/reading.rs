@@ -5,7 +5,7 @@ use std::ops::Range;
 use chrono::{DateTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 
-use super::fields::Offers;
+use super::fields::{FieldPath, Notation, Offers};
 use super::level::{self, Choice, Evidence, Place, Rank};
 use super::plan::MemberId;
 use super::severity::Severity;
@@ -33,6 +33,8 @@ pub struct Member {
 #[derive(Debug, Default)]
 pub struct Reading {
     pub offers: Offers,
+    /// Those of the fields that were set aside.
+    pub asides: Offers,
     /// If not, it is certain to be one record, unless it is protobuf.
     pub may_be_batch: bool,
     pub(super) evidence: Vec<Evidence>,
@@ -44,9 +46,15 @@ impl Reading {
     #[inline]
     pub(super) fn clear(&mut self) {
         self.offers.clear();
+        self.asides.clear();
         self.evidence.clear();
         self.members.clear();
         (self.may_be_batch, self.time) = (false, None);
+    }
+
+    #[inline]
+    pub(super) fn offer(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
+        if path.is_aside { &mut self.asides } else { &mut self.offers }.push(path, depth, text, notation);
     }
 
     #[inline]

@@ -52,7 +52,7 @@ impl Sorter {
             needs_timestamp: topology.annotates_age(),
             storm: StormControl::default(),
             packer: Packer::new(&topology, outputs),
-            classifier: Classifier::new(topology),
+            classifier: Classifier::for_routing(topology),
         }
     }
 

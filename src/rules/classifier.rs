@@ -53,19 +53,29 @@ impl Classifier {
     pub fn new(topology: impl Into<Arc<Topology>>) -> Self {
         let topology = topology.into();
         let reads_time = topology.annotates_age();
-        Self::build(topology, reads_time)
+        Self::build(topology, reads_time, Vec::new())
     }
 
     /// Also reads each record's time where no annotation needs it.
     pub(crate) fn reading_time(topology: impl Into<Arc<Topology>>) -> Self {
-        Self::build(topology.into(), true)
+        Self::build(topology.into(), true, Vec::new())
     }
 
-    fn build(topology: Arc<Topology>, reads_time: bool) -> Self {
+    /// Sets aside the fields that no rule or annotation reads. Those serve samples and limits, and a trace's id differs
+    /// in every record, so with it no ruling could be remembered.
+    pub(crate) fn for_routing(topology: Arc<Topology>) -> Self {
+        let clauses = topology.conditions().flat_map(|condition| condition.alternatives.iter().flatten());
+        let read: Vec<_> = clauses.map(|clause| clause.name).chain(topology.annotate.values().copied()).collect();
+        let asides = (0..topology.fields.len()).filter(|&field| !read.contains(&Name::Field(field))).collect();
+        Self::build(Arc::clone(&topology), topology.annotates_age(), asides)
+    }
+
+    fn build(topology: Arc<Topology>, reads_time: bool, asides: Vec<usize>) -> Self {
         let annotations = || topology.annotations().map(|(label, _)| label);
         let wanted = Wanted {
             severity_paths: &topology.severity.paths,
             fields: topology.fields.iter().map(|(name, field)| (name.as_str(), field.source())).collect(),
+            asides,
             annotations: annotations().collect(),
             batches: &topology.batches,
             time: reads_time,

@@ -14,13 +14,7 @@ use crate::topology::{Bound, Case, Condition, Predicate, Problem, Problems, Test
 const MAX_STEPS: usize = 4_000_000;
 
 pub fn warnings(topology: &Topology) -> Problems {
-    let severity_cases = topology.severity.cases.iter().map(|case| &case.condition);
-    let cases = topology.rules.iter().flat_map(|rule| &rule.cases).map(|case| &case.condition);
-    let conditions = severity_cases
-        .chain(cases)
-        .chain(topology.lanes.iter().filter_map(|lane| lane.condition.as_ref()))
-        .chain(topology.copies.iter().filter_map(|copy| copy.condition.as_ref()));
-    let mut search = Search { found: conditions.flat_map(foreign_syntax).collect() };
+    let mut search = Search { found: topology.conditions().flat_map(foreign_syntax).collect() };
     search.run(topology, &Program::new(topology));
     Problems::warnings(&topology.source, search.found)
 }

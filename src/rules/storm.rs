@@ -5,8 +5,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::decision::Decision;
 use super::grouper::Grouper;
 use super::limiter::Limiter;
-use crate::record::Record;
 use crate::record::trailer::Source;
+use crate::record::{FieldValues, Record};
 use crate::topology::{FINGERPRINT, GroupKey, Limit, Name, Sample, Topology};
 
 #[derive(Debug, Default)]
@@ -14,6 +14,7 @@ pub struct StormControl {
     pub limiter: Limiter,
     /// Made when it is first needed.
     fingerprints: Option<Grouper>,
+    asides: FieldValues,
     key: Vec<u8>,
 }
 
@@ -33,11 +34,18 @@ impl StormControl {
 
     fn is_in(&mut self, sample: Sample, decision: &Decision<'_>, source: Source<'_>) -> bool {
         self.key.clear();
-        match sample.by.and_then(|field| decision.facts.fields.get(field).next()).filter(|it| !it.text.is_empty()) {
-            Some(value) => self.key.extend_from_slice(value.text),
-            None => source.write(&mut self.key),
+        sample.by.inspect(|&field| self.write_field(field, decision));
+        if self.key.is_empty() {
+            source.write(&mut self.key);
         }
         (xxh3_64(&self.key) as f64) < sample.keep * u64::MAX as f64
+    }
+
+    /// Appends the field's first value to the key, if the record has one.
+    fn write_field(&mut self, field: usize, Decision { facts, .. }: &Decision<'_>) {
+        self.asides.settle(&facts.reader.reading().asides, facts.topology.fields.len());
+        let value = facts.fields.get(field).chain(self.asides.get(field)).next();
+        self.key.extend_from_slice(value.map_or(&[], |value| value.text));
     }
 
     /// Counts the record, or moves it to the first overflow lane that has room.
@@ -65,6 +73,7 @@ impl StormControl {
         for &by in &limit.by {
             self.key.push(0);
             match by {
+                GroupKey::Name(Name::Field(field)) => self.write_field(field, decision),
                 GroupKey::Name(name) => decision.facts.write_value(name, &mut self.key),
                 GroupKey::Fingerprint => {
                     let fingerprints = self.fingerprints.get_or_insert_with(|| Grouper::by(topology, FINGERPRINT));
@@ -95,7 +104,7 @@ lanes:
     /// What is written for each record, which has its Kafka timestamp for its offset.
     fn routed<const N: usize>(records: [(&str, i64); N]) -> [Option<String>; N] {
         let (mut classifier, mut storm) =
-            (Classifier::new(Topology::parse("", LANES).unwrap()), StormControl::default());
+            (Classifier::for_routing(Topology::parse("", LANES).unwrap().into()), StormControl::default());
         records.map(|(text, offset)| {
             let (record, mut out) = (Record::new(text.as_bytes()), Vec::new());
             let mut decision = classifier.classify(&record, chrono::DateTime::UNIX_EPOCH).unwrap();

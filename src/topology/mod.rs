@@ -122,6 +122,13 @@ impl Topology {
         [sample, limit].into_iter().flatten().reduce(|sample, limit| format!("{sample}, then {limit}"))
     }
 
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        let severity_cases = self.severity.cases.iter().map(|case| &case.condition);
+        let cases = self.rules.iter().flat_map(|rule| &rule.cases).map(|case| &case.condition);
+        let lanes = self.lanes.iter().filter_map(|lane| lane.condition.as_ref());
+        severity_cases.chain(cases).chain(lanes).chain(self.copies.iter().filter_map(|copy| copy.condition.as_ref()))
+    }
+
     /// The first lane that has a topic.
     pub(crate) fn top_lane(&self) -> usize {
         self.lanes.iter().position(|lane| !lane.drop).unwrap_or_default()

@@ -273,7 +273,7 @@ impl<'r> Pass<'r> {
     fn offer_to_fields(&mut self, roles: &Roles, text: &[u8], notation: Notation, depth: usize, opened: bool) {
         let depth = if opened { usize::MAX - depth } else { depth };
         for &path in &roles.fields {
-            self.reading.offers.push(path, depth, text, notation);
+            self.reading.offer(path, depth, text, notation);
         }
     }
 

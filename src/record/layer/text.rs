@@ -65,7 +65,7 @@ impl Pass<'_> {
             match group {
                 Group::Level => severity = severity.max(Severity::from_label(text)),
                 Group::Time => self.reading.offer_time(text, self.plan.zone, depth + 1, 0),
-                Group::Field(path) => self.reading.offers.push(path, depth + 1, text, Notation::String),
+                Group::Field(path) => self.reading.offer(path, depth + 1, text, Notation::String),
             }
         }
         severity
@@ -77,7 +77,7 @@ impl Pass<'_> {
         for (key, value) in logfmt::pairs(line, |key| !paths_of(key).is_empty()) {
             for &path in paths_of(key) {
                 let text = RawStr { bytes: value, escaped: value.contains(&b'\\') }.decode(&mut self.scratch.key);
-                self.reading.offers.push(path, depth, text, Notation::String);
+                self.reading.offer(path, depth, text, Notation::String);
             }
         }
     }
