@@ -16,7 +16,7 @@ use super::batch_limit::BatchLimit;
 use super::committer::{Job, Report};
 use super::cursor::Cursors;
 use super::outputs::{OutputSet, Outputs, TopicView};
-use super::quota::Quota;
+use super::quota::{Quota, STORM_WEIGHT};
 use super::scout::{Allowance, MainConsumer, Scout};
 use super::session::{Phase, Session};
 use super::sorter::{Now, Sorter};
@@ -193,7 +193,7 @@ impl<C: Commits> Poller<C> {
             Allowance { weight: if self.scout.is_at_work() { room / 5 } else { 0 }, unwritable: &self.unwritable };
         let full_weight = self.batch_limit.weight().min(room - allowance.weight);
 
-        let backlog_stands = self.cursors_stand || (self.scout.is_at_work() && self.quota.backlog_pauses(now.steady));
+        let backlog_stands = self.backlog_stands(now.steady);
         let Session { cursors, filling, .. } = &mut self.session;
         let mut has_read = self.scout.read(cursors, &mut self.sorter, filling, &allowance, now)?;
         let is_full = filling.weight() >= full_weight;
@@ -217,6 +217,10 @@ impl<C: Commits> Poller<C> {
         })
     }
 
+    fn backlog_stands(&self, now: Instant) -> bool {
+        self.cursors_stand || (self.sorter.may_overtake() && self.quota.backlog_pauses(now))
+    }
+
     /// The committer must be free.
     fn seal(&mut self, consumer: &impl GroupConsumer<GroupMetadata = C::GroupMetadata>, now: Instant) {
         if self.session.filling.needs_any(&self.unwritable) {
@@ -232,7 +236,9 @@ impl<C: Commits> Poller<C> {
         let mut batch = mem::replace(&mut self.session.filling, mem::take(&mut self.spare));
         batch.tally.is_backlog = self.sorter.may_overtake() && self.depth != Depth::Short;
         self.in_flight = Some(InFlight { weight: batch.weight(), rule_metrics: Rc::clone(&self.rule_metrics) });
-        let yields_to_quota = self.scout.is_at_work() && batch.has_backlog() && self.quota.backlog_yields(now);
+        // A storm can meet a quota before it has made a backlog.
+        let is_storm = self.scout.is_at_work() || (self.sorter.may_overtake() && batch.weight() > STORM_WEIGHT);
+        let yields_to_quota = is_storm && batch.has_backlog() && self.quota.backlog_yields(now);
         self.commits.submit(Job { batch, transaction: Transaction { offsets, group_metadata, yields_to_quota } });
     }
 
@@ -253,6 +259,7 @@ impl<C: Commits> Poller<C> {
             self.session.end();
             self.batch_limit.failed();
         }
+        let throttle = throttle.filter(|_| transaction.yields_to_quota || self.scout.is_at_work());
         self.quota.transaction_ended(throttle, batch.has_backlog(), now.steady);
         self.sorter.packer.outputs = outputs;
         batch.clear();
@@ -306,7 +313,8 @@ impl<C: Commits> Poller<C> {
             return Ok(());
         }
         let unread = self.session.catch_up(consumer);
-        self.depth = Some(self.backlog.review(unread, now)).filter(|_| !self.cursors_stand).unwrap_or(Depth::Long);
+        self.depth =
+            Some(self.backlog.review(unread, now)).filter(|_| !self.backlog_stands(now)).unwrap_or(Depth::Long);
         match self.depth {
             _ if !self.sorter.may_overtake() => self.scout.stop()?,
             Depth::Short => self.scout.stop()?,
