@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use serde_json::json;
 
-use super::Verdict;
+use super::Exit;
 use super::options::{AlsoOption, JsonOption, KafkaOptions, TopologyOption, WindowOptions, record_progress};
 use crate::audit::{Audit, Ledger, Purpose, RecordSet, Run};
 use crate::terminal::Table;
@@ -26,7 +26,7 @@ pub struct Args {
 type Finding = (&'static str, fn(&Ledger) -> &RecordSet);
 const FINDINGS: [Finding; 2] = [("missing", |ledger| &ledger.missing), ("doubled", |ledger| &ledger.doubled)];
 
-pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let topology = args.topology.load()?;
     let (connection, window, also) = (&args.kafka.connection()?, args.window.window()?, &args.also.topics);
     let audit = Audit {
@@ -105,5 +105,5 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         )?;
     }
     out.flush()?;
-    Ok(Verdict::fine_if(ok))
+    Ok(Exit::fine_if(ok))
 }

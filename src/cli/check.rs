@@ -6,7 +6,7 @@ use clap::builder::BoolishValueParser;
 use serde_json::json;
 
 use super::options::{JsonOption, KafkaOptions, TopologyOption};
-use super::{Verdict, print};
+use super::{Exit, print};
 use crate::kafka::Cluster;
 use crate::router::Preflight;
 use crate::rules::warnings;
@@ -26,7 +26,7 @@ pub struct Args {
     kafka: KafkaOptions,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let topology = match args.topology.load_tested() {
         Ok(topology) => topology,
         Err(LoadError::Invalid(problems)) => {
@@ -35,7 +35,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             } else {
                 eprintln!("{problems}\n\n{}", counted(problems.len(), "error"));
             }
-            return Ok(Verdict::FoundSomething);
+            return Ok(Exit::FoundSomething);
         }
         Err(unreadable) => return Err(unreadable.into()),
     };
@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         let examples = topology.examples.len();
         let report = json!({ "ok": ok, "errors": entries(&preflight.errors), "warnings": warnings, "examples": examples, "rules_hash": topology.hash });
         print(format_args!("{report}\n"))?;
-        return Ok(Verdict::fine_if(ok));
+        return Ok(Exit::fine_if(ok));
     }
     if !warnings.is_empty() {
         eprintln!("{warnings}\n\nto accept a warning, end its line with `{ALLOW}`\n");
@@ -71,7 +71,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         write!(summary, ", {} in the cluster", counted(preflight.errors.len(), "error"))?;
     }
     print(format_args!("{summary}; rules {}\n", topology.hash))?;
-    Ok(Verdict::fine_if(ok))
+    Ok(Exit::fine_if(ok))
 }
 
 fn preflight(kafka: &KafkaOptions, topology: &Topology) -> anyhow::Result<Preflight> {

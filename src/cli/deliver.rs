@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{bail, ensure};
 use tracing::info;
 
-use super::Verdict;
+use super::Exit;
 use super::deliver_to::EndpointOptions;
 use super::instance;
 use super::options::{KafkaOptions, LogOptions, TopologyOption, address};
@@ -59,7 +59,7 @@ pub struct Args {
     logging: LogOptions,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
     args.logging.start();
     let topology = args.topology.load()?;
     let lanes = chosen_lanes(&topology, &args.lanes)?;
@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
 
     let (lanes, topics): (Vec<_>, Vec<_>) = lanes.into_iter().unzip();
     let prepared = args.startup.prepare(&connection, &group, &service.status, |cluster| cluster.topics(&topics))?;
-    let Some((cluster, topics)) = prepared else { return Ok(Verdict::Fine) };
+    let Some((cluster, topics)) = prepared else { return Ok(Exit::Fine) };
     // Progress counts records, so it would mark the wrong ones once some are compacted away.
     if let Some(topic) = topics.iter().find(|topic| topic.config.as_ref().is_ok_and(|config| config.compacted)) {
         bail!("`{}` is compacted, which would lose undelivered records; set cleanup.policy=delete", topic.name);
@@ -105,7 +105,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             counts.refused,
             counts.cut
         );
-        return Ok(Verdict::fine_if(counts.refused + counts.cut == 0));
+        return Ok(Exit::fine_if(counts.refused + counts.cut == 0));
     }
     let names = lanes.iter().map(|lane| lane.name.as_str()).collect::<Vec<_>>().join(", ");
     info!("delivering {names} to {target}, in the groups `{group}.*`");
@@ -120,7 +120,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         metrics,
         status: Arc::clone(&service.status),
     };
-    delivery.run(cluster, &destination).map(|()| Verdict::Fine)
+    delivery.run(cluster, &destination).map(|()| Exit::Fine)
 }
 
 /// In the topology's order, whatever the order of `names`.

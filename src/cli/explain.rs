@@ -172,7 +172,7 @@ impl Explanation {
             found: facts.has_field(index),
         };
         let step = |(index, score): (usize, f64)| {
-            let (rule, outcome) = (&facts.topology.rules[index], facts.verdict.outcomes[index]);
+            let (rule, outcome) = (&facts.topology.rules[index], facts.scoring.outcomes[index]);
             RuleStep {
                 name: rule.name.clone(),
                 case: rule.outcome_label(outcome),
@@ -240,7 +240,7 @@ fn severity_from(decision: &Decision<'_>) -> String {
         Some(index) => format!("from {}", describe(reading.evidence()[index].place, facts.reader)),
         None => "no level was found; see `severity.paths`, `severity.cases` and `text.patterns`".to_owned(),
     };
-    match facts.verdict.severity_case {
+    match facts.scoring.severity_case {
         Some(case) => format!(
             "from `severity.cases` {}, over the {} that was read",
             facts.topology.severity.cases[case].condition.text,

@@ -81,19 +81,19 @@ enum Command {
 
 /// How a command that ran to its end went.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+enum Exit {
     Fine = 0,
     FoundSomething = 1,
 }
 
-impl Verdict {
+impl Exit {
     fn fine_if(fine: bool) -> Self {
         if fine { Self::Fine } else { Self::FoundSomething }
     }
 }
 
 pub fn main() -> ExitCode {
-    let fine = |()| Verdict::Fine;
+    let fine = |()| Exit::Fine;
     let outcome = match Cli::parse().command {
         Command::Demo(args) => demo::run(&args).map(fine),
         Command::Run(args) => run::run(&args).map(fine),

@@ -8,7 +8,7 @@ use console::Term;
 use serde_json::json;
 
 use super::options::{JsonOption, KafkaOptions, TopologyOption};
-use super::{Verdict, on_interrupt, print};
+use super::{Exit, on_interrupt, print};
 use crate::overview::{Observer, Screen, Senders, Snapshot};
 use crate::topology::Topology;
 
@@ -65,12 +65,12 @@ impl Args {
     }
 }
 
-pub fn status(args: &Args) -> anyhow::Result<Verdict> {
+pub fn status(args: &Args) -> anyhow::Result<Exit> {
     let mut observer = args.observe(&args.topology.load()?)?;
     thread::sleep(PERIOD);
     let snapshot = observer.look(None)?;
     args.print(&mut Screen::new(console::colors_enabled(), args.max_lag, None), &snapshot)?;
-    Ok(Verdict::fine_if(snapshot.trouble(args.max_lag).is_none()))
+    Ok(Exit::fine_if(snapshot.trouble(args.max_lag).is_none()))
 }
 
 pub fn top(TopArgs { by, updates, status: args }: &TopArgs) -> anyhow::Result<()> {

@@ -15,7 +15,7 @@ use super::endpoint::{Endpoint, LaneName};
 use super::lane::{Batching, Flight};
 use super::parcel::{Outcome, Parcel, Verdict};
 use super::retries::{Attempt, Standing};
-use crate::topology::Batch;
+use crate::topology::BatchPolicy;
 
 /// About what a pipe holds, so that little stands between an urgent record and a slow reader.
 const STDOUT_LIMITS: Limits = Limits { concurrency: 1, max_records: 1_000, max_bytes: 64 << 10 };
@@ -93,7 +93,7 @@ impl Destination {
         self.limits.concurrency
     }
 
-    pub(super) fn batching(&self, batch: Batch) -> Batching {
+    pub(super) fn batching(&self, batch: BatchPolicy) -> Batching {
         let Limits { max_records, max_bytes, .. } = self.limits;
         let period = if let Sink::Stdout(_) = self.sink { Duration::ZERO } else { batch.period };
         Batching { count: batch.count.unwrap_or(max_records), period, max_records, max_bytes }

@@ -31,7 +31,7 @@ pub struct Batching {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// The first round stays open, so that it orders records from every partition.
-    Settling {
+    Prefetching {
         until: Instant,
     },
     Delivering,
@@ -60,7 +60,7 @@ impl Flight {
     }
 }
 
-pub struct Lane {
+pub struct LaneQueue {
     pub round: Round,
     pub partitions: BTreeMap<i32, Progress>,
     phase: Phase,
@@ -69,7 +69,7 @@ pub struct Lane {
     retries: Retries,
     /// When the round's first record will have waited the lane's period.
     gathered_at: Option<Instant>,
-    /// Counts assignments, so that an answer that outlives one settles nothing.
+    /// Counts assignments, so that an answer that outlives one changes nothing.
     session: u64,
     flights: usize,
     /// Of the records that have been read and not delivered.
@@ -77,12 +77,12 @@ pub struct Lane {
     bytes_in_hand: usize,
 }
 
-impl Lane {
+impl LaneQueue {
     pub fn new(batching: Batching, metrics: LaneMetrics, now: Instant) -> Self {
         Self {
             round: Round::new(batching.max_records),
             partitions: BTreeMap::new(),
-            phase: Phase::Settling { until: now + JOIN_TIMEOUT },
+            phase: Phase::Prefetching { until: now + JOIN_TIMEOUT },
             retries: Retries::default(),
             gathered_at: None,
             session: 0,
@@ -99,7 +99,7 @@ impl Lane {
     }
 
     pub fn is_reading(&self) -> bool {
-        matches!(self.phase, Phase::Settling { .. } | Phase::Delivering)
+        matches!(self.phase, Phase::Prefetching { .. } | Phase::Delivering)
     }
 
     pub fn interrupt(&mut self, cause: Interruption, now: Instant) {
@@ -115,7 +115,7 @@ impl Lane {
         match self.phase {
             Phase::Draining { since } => self.flights == 0 || now >= since + JOIN_TIMEOUT,
             Phase::Resuming { ask_at, .. } => now >= ask_at,
-            Phase::Settling { .. } | Phase::Delivering => false,
+            Phase::Prefetching { .. } | Phase::Delivering => false,
         }
     }
 
@@ -135,7 +135,7 @@ impl Lane {
             (None, Phase::Draining { since } | Phase::Resuming { since, .. }) => {
                 Phase::Resuming { since, ask_at: now + RESUME_BACKOFF }
             }
-            _ => Phase::Settling { until: now + JOIN_TIMEOUT },
+            _ => Phase::Prefetching { until: now + JOIN_TIMEOUT },
         };
     }
 
@@ -158,12 +158,12 @@ impl Lane {
         self.bytes_in_hand < MAX_BYTES_IN_HAND && self.round.room() > 0
     }
 
-    /// Ends the settling once the round is as complete as it will be soon.
-    pub fn settle(&mut self, is_in_group: bool, has_read_all: bool, now: Instant) {
-        if let Phase::Settling { until } = self.phase {
+    /// Begins to deliver once the round is as complete as it will be soon.
+    pub fn finish_prefetch(&mut self, is_in_group: bool, has_read_all: bool, now: Instant) {
+        if let Phase::Prefetching { until } = self.phase {
             let until = if is_in_group { until.min(now + FETCH_TIMEOUT) } else { until };
             let is_over = now >= until || has_read_all || self.room() == 0;
-            self.phase = if is_over { Phase::Delivering } else { Phase::Settling { until } };
+            self.phase = if is_over { Phase::Delivering } else { Phase::Prefetching { until } };
         }
     }
 
@@ -181,7 +181,7 @@ impl Lane {
             (Phase::Draining { since } | Phase::Resuming { since, .. }, _) if now >= since + JOIN_TIMEOUT => {
                 LaneState::Idle
             }
-            (Phase::Settling { .. } | Phase::Draining { .. } | Phase::Resuming { .. }, _) => LaneState::Busy,
+            (Phase::Prefetching { .. } | Phase::Draining { .. } | Phase::Resuming { .. }, _) => LaneState::Busy,
             _ if source.is_none() => LaneState::Idle,
             (_, Some(Fault::Content)) => LaneState::Idle,
             (_, Some(_)) => LaneState::BackingOff,
@@ -250,8 +250,8 @@ impl Lane {
 
     /// The times at which the lane changes by itself.
     pub fn deadlines(&self) -> impl Iterator<Item = Instant> {
-        let settled_at = if let Phase::Settling { until } = self.phase { Some(until) } else { None };
-        [settled_at, self.gathered_at, self.retries.paused_until()].into_iter().flatten()
+        let prefetched_at = if let Phase::Prefetching { until } = self.phase { Some(until) } else { None };
+        [prefetched_at, self.gathered_at, self.retries.paused_until()].into_iter().flatten()
     }
 
     pub fn flights(&self) -> usize {

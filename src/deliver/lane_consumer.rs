@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use super::ends::Ends;
-use super::lane::{Lane, Phase};
+use super::lane::{LaneQueue, Phase};
 use crate::kafka::{
     Committed, Connection, Fetched, GroupConsumer, GroupError, Health, Member, Partition, Subscription,
 };
@@ -17,7 +17,7 @@ const RECORDS_PER_TAKE: usize = 256;
 const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct LaneConsumer {
-    pub lane: Lane,
+    pub lane: LaneQueue,
     connection: Connection,
     subscription: Subscription,
     member: Member,
@@ -26,7 +26,7 @@ pub struct LaneConsumer {
 
 impl LaneConsumer {
     /// The subscription has one topic.
-    pub fn join(lane: Lane, connection: &Connection, subscription: Subscription) -> anyhow::Result<Self> {
+    pub fn join(lane: LaneQueue, connection: &Connection, subscription: Subscription) -> anyhow::Result<Self> {
         let member = Member::join(connection, subscription.clone())?;
         Ok(Self { lane, connection: connection.clone(), subscription, member, saved: BTreeMap::new() })
     }
@@ -72,7 +72,7 @@ impl LaneConsumer {
             }
             thread::current().unpark();
         }
-        if let Phase::Settling { .. } = self.lane.phase() {
+        if let Phase::Prefetching { .. } = self.lane.phase() {
             self.catch_up();
             let is_read = |index: &i32| {
                 self.member
@@ -80,7 +80,7 @@ impl LaneConsumer {
                     .is_some_and(|end| self.lane.partitions[index].next() >= end)
             };
             let has_read_all = self.member.is_assigned() && self.lane.partitions.keys().all(is_read);
-            self.lane.settle(self.member.is_in_group(), has_read_all, now);
+            self.lane.finish_prefetch(self.member.is_in_group(), has_read_all, now);
         }
         Ok(())
     }

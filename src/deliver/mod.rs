@@ -29,7 +29,7 @@ use crate::topology::{self, Start, Topology};
 use dispatcher::Dispatcher;
 use endpoint::LaneName;
 use ends::Ends;
-use lane::Lane;
+use lane::LaneQueue;
 use lane_consumer::LaneConsumer;
 use progress::Progress;
 
@@ -63,7 +63,7 @@ impl Delivery<'_> {
     pub fn run(&self, cluster: Cluster, destination: &Destination) -> anyhow::Result<()> {
         let join = |(lane, topic): &(&topology::Lane, TopicInfo)| {
             let name = LaneName { lane: lane.name.clone(), topic: topic.name.clone(), group: self.group.clone() };
-            let state = Lane::new(destination.batching(lane.batch), self.metrics.lane(&lane.name), Instant::now());
+            let state = LaneQueue::new(destination.batching(lane.batch), self.metrics.lane(&lane.name), Instant::now());
             let consumer = LaneConsumer::join(state, self.connection, self.subscription(&lane.name, topic)?)?;
             Ok((Arc::new(name), consumer))
         };

@@ -1,7 +1,7 @@
 //! Which records of one partition have been delivered, in a form that fits an offset commit. Pure.
 //!
 //! Records leave by score and in several requests at once, so some beyond the first undelivered one may have gone. The
-//! note has one bit for each record of that window. Bits count records, not offsets, so markers and aborted records
+//! metadata has one bit for each record of that window. Bits count records, not offsets, so markers and aborted records
 //! take none. A record that is held for long is listed apart, so that the window can move on.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -14,7 +14,7 @@ use crate::kafka::{Committed, OffsetList, Resume};
 
 const WITHOUT_HELD: &str = "logtriage1";
 const WITH_HELD: &str = "logtriage2";
-/// With these two, a note stays within Kafka's default of 4,096 bytes.
+/// With these two, the metadata stays within Kafka's default of 4,096 bytes.
 const MAX_WINDOW: usize = 16_000;
 const MAX_HELD: usize = 100;
 
@@ -25,7 +25,7 @@ pub struct Progress {
     /// From the first undelivered record that is not held: each offset, and whether it has gone or is held.
     window: VecDeque<(i64, bool)>,
     held: BTreeSet<i64>,
-    /// The note's window: where it begins, and its bits for records that have yet to arrive.
+    /// The metadata's window: where it begins, and its bits for records that have yet to arrive.
     inherited_from: i64,
     inherited: VecDeque<bool>,
 }
@@ -49,7 +49,7 @@ impl Progress {
         (progress, resume.report_loss("delivered", passed - lost_held))
     }
 
-    /// A note that logtriage did not write for this offset says nothing.
+    /// Metadata that logtriage did not write for this offset says nothing.
     fn read(Committed { offset, metadata }: &Committed) -> Option<Self> {
         let value = |name| metadata.split(' ').find_map(|word| word.strip_prefix(name));
         let (inherited_from, held) = match metadata.split(' ').next()? {
@@ -77,11 +77,11 @@ impl Progress {
             return false;
         }
         self.next = offset + 1;
-        let is_settled = offset < self.inherited_from || self.inherited.pop_front().unwrap_or(false);
-        if !(is_settled && self.window.is_empty()) {
-            self.window.push_back((offset, is_settled));
+        let is_done = offset < self.inherited_from || self.inherited.pop_front().unwrap_or(false);
+        if !(is_done && self.window.is_empty()) {
+            self.window.push_back((offset, is_done));
         }
-        !is_settled || self.held.contains(&offset)
+        !is_done || self.held.contains(&offset)
     }
 
     #[inline]
@@ -104,7 +104,7 @@ impl Progress {
         if let Ok(place) = if is_first { Ok(0) } else { self.window.binary_search_by_key(&offset, |&(it, _)| it) } {
             self.window[place].1 = true;
         }
-        while self.window.pop_front_if(|(_, is_settled)| *is_settled).is_some() {}
+        while self.window.pop_front_if(|(_, is_done)| *is_done).is_some() {}
     }
 
     /// Moves past markers and aborted records.
@@ -116,7 +116,7 @@ impl Progress {
         self.next
     }
 
-    /// The first undelivered record's offset, and the note.
+    /// The first undelivered record's offset, and the metadata.
     pub fn checkpoint(&self) -> Committed {
         let bits: Vec<_> = self.window.iter().map(|&(_, bit)| bit).chain(self.inherited.iter().copied()).collect();
         let bits = &bits[..bits.iter().rposition(|&bit| bit).map_or(0, |last| last + 1)];
@@ -172,10 +172,10 @@ mod tests {
 
     #[test]
     fn retention_loses_only_what_was_held_or_had_not_been_read() {
-        let note = || stored(11, "logtriage2 at=11 held=AA window=50 sent=Ag");
-        let (mut progress, lost) = resume(40, note());
+        let metadata = || stored(11, "logtriage2 at=11 held=AA window=50 sent=Ag");
+        let (mut progress, lost) = resume(40, metadata());
         assert_eq!((lost, Vec::from_iter((40..53).filter(|&offset| progress.arrive(offset)))), (1, vec![50, 52]));
-        assert_eq!(resume(53, note()).1, 4);
+        assert_eq!(resume(53, metadata()).1, 4);
     }
 
     #[test]

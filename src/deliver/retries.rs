@@ -142,13 +142,19 @@ impl Retries {
         Attempt { parcel, standing, serial }
     }
 
-    /// Tells `settle` of each record that is done with, or that will wait for long.
-    pub fn land(&mut self, attempt: Attempt, outcome: Outcome, now: Instant, settle: &mut impl FnMut(&[Entry], Fate)) {
+    /// Tells `set_fate` of each record that is done with, or that will wait for long.
+    pub fn land(
+        &mut self,
+        attempt: Attempt,
+        outcome: Outcome,
+        now: Instant,
+        set_fate: &mut impl FnMut(&[Entry], Fate),
+    ) {
         self.is_halving &= !matches!(attempt.standing, Standing::Half);
         let mut verdicts = match outcome {
-            Outcome::Whole(verdict) => return self.judge(attempt, verdict, now, settle),
+            Outcome::Whole(verdict) => return self.apply_verdict(attempt, verdict, now, set_fate),
             Outcome::Each(verdicts) if verdicts.len() == 1 => {
-                return self.judge(attempt, verdicts.into_iter().collect(), now, settle);
+                return self.apply_verdict(attempt, verdicts.into_iter().collect(), now, set_fate);
             }
             Outcome::Each(verdicts) => verdicts.into_iter(),
         };
@@ -156,10 +162,10 @@ impl Retries {
         for (entry, serial) in attempt.parcel.entries().iter().zip(attempt.serial..) {
             let entry = std::slice::from_ref(entry);
             match verdicts.next() {
-                Some(Ok(())) => self.took(entry, serial, settle),
+                Some(Ok(())) => self.took(entry, serial, set_fate),
                 Some(Err(refusal)) if refusal.fault == Fault::Content => {
                     let alone = Attempt { parcel: attempt.parcel.part(entry), standing: Standing::Untried, serial };
-                    self.judge(alone, Err(refusal), now, settle);
+                    self.apply_verdict(alone, Err(refusal), now, set_fate);
                 }
                 other => {
                     again.extend_from_slice(entry);
@@ -168,20 +174,26 @@ impl Retries {
             }
         }
         if let Some(refusal) = last_refusal {
-            self.judge(Attempt { parcel: attempt.parcel.part(&again), ..attempt }, Err(refusal), now, settle);
+            self.apply_verdict(Attempt { parcel: attempt.parcel.part(&again), ..attempt }, Err(refusal), now, set_fate);
         }
     }
 
-    fn took(&mut self, entries: &[Entry], serial: u64, settle: &mut impl FnMut(&[Entry], Fate)) {
+    fn took(&mut self, entries: &[Entry], serial: u64, set_fate: &mut impl FnMut(&[Entry], Fate)) {
         self.taken = self.taken.max(serial + entries.len() as u64 - 1);
         (self.streak, self.backoffs) = (None, 0);
-        settle(entries, Fate::Delivered);
+        set_fate(entries, Fate::Delivered);
     }
 
-    fn judge(&mut self, attempt: Attempt, verdict: Verdict, now: Instant, settle: &mut impl FnMut(&[Entry], Fate)) {
+    fn apply_verdict(
+        &mut self,
+        attempt: Attempt,
+        verdict: Verdict,
+        now: Instant,
+        set_fate: &mut impl FnMut(&[Entry], Fate),
+    ) {
         let refusal = match (verdict, &attempt.standing) {
-            (Ok(()), Standing::Blamed(_)) => return settle(attempt.parcel.entries(), Fate::DeadLettered),
-            (Ok(()), _) => return self.took(attempt.parcel.entries(), attempt.serial, settle),
+            (Ok(()), Standing::Blamed(_)) => return set_fate(attempt.parcel.entries(), Fate::DeadLettered),
+            (Ok(()), _) => return self.took(attempt.parcel.entries(), attempt.serial, set_fate),
             (Err(refusal), _) => refusal,
         };
         self.back_off(&attempt, &refusal, now);
@@ -206,7 +218,7 @@ impl Retries {
                 [second, first].into_iter().for_each(|half| self.queue.push_front((parcel.part(half), Standing::Half)));
             }
             _ => {
-                settle(parcel.entries(), Fate::Held);
+                set_fate(parcel.entries(), Fate::Held);
                 let retry_at = now + backoff(1);
                 self.suspects.push_back((parcel, Suspicion { since: now, fault, refusals: 1, serial, retry_at }));
             }

@@ -79,9 +79,9 @@ fn cut(record: &[u8], topology: &Arc<Topology>, max_bytes: usize) -> (Vec<u8>, S
 
 /// Returns the record's topic, partition and offset, as a source is written.
 async fn send(publisher: &Publisher, value: &[u8], headers: &[(&str, &str)]) -> Result<String, NotStored> {
-    let (receipt, settled) = Receipt::new(());
+    let (receipt, stored) = Receipt::new(());
     publisher.send(value, headers, &receipt);
     drop(receipt);
-    let place = settled.await?.unwrap_or_default();
+    let place = stored.await?.unwrap_or_default();
     Ok(format!("{}/{}/{}", publisher.topic(), place.partition, place.offset))
 }

@@ -102,7 +102,7 @@ impl Store {
 
     async fn write(&self, slice: &Records, topology: &Arc<Topology>, reply: &mut Reply) -> Result<(), Refusal> {
         // librdkafka's copies outlive a client that hangs up, so they hold the room.
-        let (receipt, settled) = Receipt::new(self.room(weight(slice), reply).await?);
+        let (receipt, stored) = Receipt::new(self.room(weight(slice), reply).await?);
         let (max_record_bytes, mut too_large) = (self.input.max_record_bytes(), Vec::new());
         for (record, index) in slice.iter().zip(reply.accepted..) {
             if record.len() <= max_record_bytes {
@@ -113,7 +113,7 @@ impl Store {
         }
         drop(receipt);
         let written = async {
-            settled.await.inspect_err(|cause| self.input.recover(cause))?;
+            stored.await.inspect_err(|cause| self.input.recover(cause))?;
             for (index, record) in too_large {
                 reply.truncated.push(self.oversize.store(index, record, topology, &self.input).await?);
             }

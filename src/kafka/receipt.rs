@@ -22,19 +22,19 @@ pub struct Place {
 }
 
 /// Where the first record to be acknowledged is, if there was any.
-type Settled = Result<Option<Place>, NotStored>;
+type Stored = Result<Option<Place>, NotStored>;
 
-/// Shared by a group of records. When the last of them is settled, it is dropped and reports for them all.
+/// Shared by a group of records. When the last of them is stored or has failed, it is dropped and reports for them all.
 pub struct Receipt {
     first: OnceLock<Place>,
     failure: OnceLock<NotStored>,
-    report: Option<oneshot::Sender<Settled>>,
+    report: Option<oneshot::Sender<Stored>>,
     _held: Box<dyn Send + Sync>,
 }
 
 impl Receipt {
     /// `held` lives as long as librdkafka has any of the records. Drop the receipt before awaiting the outcome.
-    pub fn new(held: impl Send + Sync + 'static) -> (Arc<Self>, impl Future<Output = Settled>) {
+    pub fn new(held: impl Send + Sync + 'static) -> (Arc<Self>, impl Future<Output = Stored>) {
         let (report, outcome) = oneshot::channel();
         let receipt =
             Self { first: OnceLock::new(), failure: OnceLock::new(), report: Some(report), _held: Box::new(held) };

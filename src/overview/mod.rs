@@ -38,7 +38,7 @@ pub struct Snapshot {
     pub backlog_seconds: f64,
     pub ahead_records: usize,
     /// Then the copies.
-    pub lanes: Vec<LaneState>,
+    pub lanes: Vec<LaneSummary>,
     /// All that the topic holds. Beyond the newest, their reasons are estimated.
     pub dead_letters: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -46,7 +46,7 @@ pub struct Snapshot {
 }
 
 #[derive(Serialize)]
-pub struct LaneState {
+pub struct LaneSummary {
     pub name: String,
     pub topic: String,
     pub per_second: f64,
@@ -143,7 +143,7 @@ impl Observer {
 
         let (backlog_records, backlog_seconds, ahead_records) = self.backlog(&inputs)?;
         let lanes = topology.lanes.iter().filter_map(|lane| Some((&lane.name, lane.topic.as_ref()?)));
-        let lane = |(name, topic): (&String, &String)| LaneState {
+        let lane = |(name, topic): (&String, &String)| LaneSummary {
             name: name.clone(),
             topic: topic.clone(),
             per_second: rates.get(topic.as_str()).map_or(0.0, |rate| rate.round()),

@@ -161,7 +161,7 @@ fn age(seconds: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::LaneState;
+    use super::super::LaneSummary;
     use super::*;
 
     #[test]
@@ -180,7 +180,7 @@ mod tests {
             backlog_records: 12_345_678,
             backlog_seconds: 31.0,
             ahead_records: 3,
-            lanes: vec![LaneState {
+            lanes: vec![LaneSummary {
                 name: "critical".to_owned(),
                 topic: String::new(),
                 per_second: 9.0,

@@ -30,20 +30,20 @@ pub struct FieldValue<'a> {
 
 /// What a record holds at its fields' paths, as it was written and in its order.
 #[derive(Debug, Default)]
-pub struct Offers {
+pub struct RawFields {
     text: Vec<u8>,
-    list: Vec<Offer>,
+    list: Vec<RawField>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Offer {
+struct RawField {
     path: FieldPath,
     depth: usize,
     notation: Notation,
     text_end: usize,
 }
 
-impl PartialEq for Offers {
+impl PartialEq for RawFields {
     /// Equal lists mean texts of one length. glibc's `memcmp` is slow on the dangling pointer of an empty `Vec`.
     #[inline]
     fn eq(&self, other: &Self) -> bool {
@@ -51,7 +51,7 @@ impl PartialEq for Offers {
     }
 }
 
-impl Offers {
+impl RawFields {
     #[inline]
     pub(super) fn clear(&mut self) {
         self.text.clear();
@@ -61,7 +61,7 @@ impl Offers {
     #[inline]
     pub(super) fn push(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
         self.text.extend_from_slice(text);
-        self.list.push(Offer { path, depth, notation, text_end: self.text.len() });
+        self.list.push(RawField { path, depth, notation, text_end: self.text.len() });
     }
 
     pub fn copy_from(&mut self, other: &Self) {
@@ -97,19 +97,19 @@ struct Slot {
 }
 
 impl FieldValues {
-    pub fn settle(&mut self, offers: &Offers, field_count: usize) {
+    pub fn resolve(&mut self, raw_fields: &RawFields, field_count: usize) {
         self.text.clear();
         self.slots.resize_with(field_count, Slot::default);
         self.slots.iter_mut().for_each(|slot| slot.values.clear());
         let mut start = 0;
-        for &Offer { path, depth, notation, text_end } in &offers.list {
-            self.offer(path, depth, &offers.text[start..text_end], notation);
+        for &RawField { path, depth, notation, text_end } in &raw_fields.list {
+            self.add_field(path, depth, &raw_fields.text[start..text_end], notation);
             start = text_end;
         }
     }
 
     /// Values of equal precedence gather, as the elements of an array do.
-    fn offer(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
+    fn add_field(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
         let (slot, precedence) = (&mut self.slots[path.field], (path.rank, depth));
         if slot.values.is_empty() || precedence < slot.precedence {
             slot.values.clear();

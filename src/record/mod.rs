@@ -23,7 +23,7 @@ mod time;
 pub(crate) mod trailer;
 
 pub(crate) use annotations::{Annotations, ORIGINAL_SUFFIX};
-pub(crate) use fields::{FieldValue, FieldValues, Notation, Offers, normalise};
+pub(crate) use fields::{FieldValue, FieldValues, Notation, RawFields, normalise};
 pub(crate) use headers::HeaderBuf;
 pub use headers::Headers;
 pub(crate) use level::{Place, Rank};

@@ -55,7 +55,7 @@ impl Reader {
         for (wanted, path) in &self.plan.header_fields {
             for (name, value) in record.headers {
                 if let Some(value) = value.filter(|_| name.eq_ignore_ascii_case(wanted)) {
-                    self.reading.offer(*path, 0, value, Notation::String);
+                    self.reading.add_field(*path, 0, value, Notation::String);
                 }
             }
         }

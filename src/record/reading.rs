@@ -5,7 +5,7 @@ use std::ops::Range;
 use chrono::{DateTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 
-use super::fields::{FieldPath, Notation, Offers};
+use super::fields::{FieldPath, Notation, RawFields};
 use super::level::{self, Choice, Evidence, Place, Rank};
 use super::plan::MemberId;
 use super::severity::Severity;
@@ -24,7 +24,7 @@ pub struct FoundTime {
 
 /// A top-level member that an annotation may have to replace.
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct MemberSpan {
     pub id: MemberId,
     pub key_start: usize,
     pub value: Range<usize>,
@@ -32,20 +32,20 @@ pub struct Member {
 
 #[derive(Debug, Default)]
 pub struct Reading {
-    pub offers: Offers,
+    pub raw_fields: RawFields,
     /// Those of the fields that were set aside.
-    pub asides: Offers,
+    pub asides: RawFields,
     /// If not, it is certain to be one record, unless it is protobuf.
     pub may_be_batch: bool,
     pub(super) evidence: Vec<Evidence>,
     pub(super) time: Option<FoundTime>,
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<MemberSpan>,
 }
 
 impl Reading {
     #[inline]
     pub(super) fn clear(&mut self) {
-        self.offers.clear();
+        self.raw_fields.clear();
         self.asides.clear();
         self.evidence.clear();
         self.members.clear();
@@ -53,8 +53,8 @@ impl Reading {
     }
 
     #[inline]
-    pub(super) fn offer(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
-        if path.is_aside { &mut self.asides } else { &mut self.offers }.push(path, depth, text, notation);
+    pub(super) fn add_field(&mut self, path: FieldPath, depth: usize, text: &[u8], notation: Notation) {
+        if path.is_aside { &mut self.asides } else { &mut self.raw_fields }.push(path, depth, text, notation);
     }
 
     #[inline]
@@ -78,7 +78,7 @@ impl Reading {
     }
 
     /// The innermost layer has the application's own time; within a layer, the lowest rank wins.
-    pub(super) fn offer_time(&mut self, text: &[u8], zone: Option<Tz>, depth: usize, rank: usize) {
+    pub(super) fn add_time(&mut self, text: &[u8], zone: Option<Tz>, depth: usize, rank: usize) {
         if self.time.is_none_or(|best| depth > best.depth || (depth == best.depth && rank < best.rank))
             && let Some(time) = time::parse(text, zone)
         {
@@ -86,7 +86,7 @@ impl Reading {
         }
     }
 
-    pub(super) fn offer_nanos(&mut self, text: &[u8]) {
+    pub(super) fn add_nanos(&mut self, text: &[u8]) {
         if let Some(best) = self.time.as_mut().filter(|best| best.time.timestamp_subsec_nanos() == 0)
             && let Some(nanos @ 0.0..1e9) = json::parse_number(text)
         {

@@ -7,7 +7,7 @@ use super::annotations::{Annotations, Label};
 use super::json;
 use super::payload::Payload;
 use super::plan::MemberId;
-use super::reading::{Member, Reading};
+use super::reading::{MemberSpan, Reading};
 use super::trailer::{self, Trailer};
 
 /// Members that logtriage writes itself, which no annotation may take.
@@ -92,14 +92,14 @@ impl Splicer {
 
     /// Decides what becomes of each member that is in the way, and gathers the new ones in `tail`.
     #[inline]
-    fn plan(&mut self, object: &[u8], members: &[Member], annotations: &Annotations) {
+    fn plan(&mut self, object: &[u8], members: &[MemberSpan], annotations: &Annotations) {
         self.tail.clear();
         self.edits.clear();
-        let edit = |member: &Member| if member.id == MemberId::Trailer { Edit::Remove } else { Edit::Keep };
+        let edit = |member: &MemberSpan| if member.id == MemberId::Trailer { Edit::Remove } else { Edit::Keep };
         self.edits.extend(members.iter().map(edit));
 
         for annotation in 0..annotations.count() {
-            let is_namesake = |member: &Member| member.id == MemberId::Annotation(annotation);
+            let is_namesake = |member: &MemberSpan| member.id == MemberId::Annotation(annotation);
             let Some(first) = members.iter().position(is_namesake) else {
                 self.tail.extend_from_slice(annotations.member(annotation));
                 continue;
@@ -116,14 +116,14 @@ impl Splicer {
 
     /// Removes the annotation's namesakes, and keeps the values that differ under `<name>_original`. Where there are
     /// several, or that member exists already, it holds them all as an array.
-    fn displace(&mut self, annotation: usize, object: &[u8], members: &[Member], new_value: &[u8]) {
-        let differs = |member: &Member| {
+    fn displace(&mut self, annotation: usize, object: &[u8], members: &[MemberSpan], new_value: &[u8]) {
+        let differs = |member: &MemberSpan| {
             member.id == MemberId::Annotation(annotation)
                 && !same_but_for_case(&object[member.value.clone()], new_value)
         };
         let any_differs = members.iter().any(differs);
         let is_moved =
-            |member: &Member| differs(member) || (any_differs && member.id == MemberId::Original(annotation));
+            |member: &MemberSpan| differs(member) || (any_differs && member.id == MemberId::Original(annotation));
         for (member, edit) in members.iter().zip(&mut self.edits) {
             if member.id == MemberId::Annotation(annotation) || is_moved(member) {
                 *edit = Edit::Remove;
@@ -145,7 +145,13 @@ impl Splicer {
 
     /// Copies the object up to the end of its last remaining member, and tells whether it has one.
     #[inline]
-    fn write_edited(&self, object: &[u8], members: &[Member], annotations: &Annotations, out: &mut Vec<u8>) -> bool {
+    fn write_edited(
+        &self,
+        object: &[u8],
+        members: &[MemberSpan],
+        annotations: &Annotations,
+        out: &mut Vec<u8>,
+    ) -> bool {
         let mut copied = 0;
         for (member, edit) in members.iter().zip(&self.edits) {
             match edit {

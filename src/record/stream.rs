@@ -12,12 +12,12 @@ pub const MAX_RECORD_BYTES: usize = 16 << 20;
 const READ_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Default)]
-struct Splitter {
+struct Framer {
     in_array: bool,
     at: usize,
 }
 
-impl Splitter {
+impl Framer {
     /// The next record's place. `None` means the end if `text` is `complete`, and otherwise that more is needed.
     fn next(&mut self, text: &[u8], complete: bool) -> Option<Range<usize>> {
         loop {
@@ -123,8 +123,8 @@ fn string_end(text: &[u8], mut at: usize) -> Option<usize> {
 /// The records of a text that is all in memory.
 pub fn split(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let text = text.strip_prefix(super::payload::BOM).unwrap_or(text);
-    let mut splitter = Splitter::default();
-    std::iter::from_fn(move || splitter.next(text, true).map(|place| &text[place]))
+    let mut framer = Framer::default();
+    std::iter::from_fn(move || framer.next(text, true).map(|place| &text[place]))
 }
 
 /// The records of a reader, in memory bounded by the longest one.
@@ -132,18 +132,18 @@ pub struct RecordStream<R> {
     source: R,
     buffer: Vec<u8>,
     filled: usize,
-    splitter: Splitter,
+    framer: Framer,
     ended: bool,
 }
 
 impl<R: Read> RecordStream<R> {
     pub fn new(source: R) -> Self {
-        Self { source, buffer: Vec::new(), filled: 0, splitter: Splitter::default(), ended: false }
+        Self { source, buffer: Vec::new(), filled: 0, framer: Framer::default(), ended: false }
     }
 
     /// The next record that has already been read.
     pub fn buffered(&mut self) -> Option<&[u8]> {
-        self.splitter.next(&self.buffer[..self.filled], self.ended).map(|place| &self.buffer[place])
+        self.framer.next(&self.buffer[..self.filled], self.ended).map(|place| &self.buffer[place])
     }
 
     /// Waits for more input, and tells whether [`Self::buffered`] may have more to give.
@@ -151,8 +151,8 @@ impl<R: Read> RecordStream<R> {
         if self.ended {
             return Ok(false);
         }
-        self.buffer.copy_within(self.splitter.at..self.filled, 0);
-        self.filled -= std::mem::take(&mut self.splitter.at);
+        self.buffer.copy_within(self.framer.at..self.filled, 0);
+        self.filled -= std::mem::take(&mut self.framer.at);
         let pending = self.filled;
         if pending > MAX_RECORD_BYTES {
             return Err(io::Error::other(format!("the record is longer than {} MiB", MAX_RECORD_BYTES >> 20)));

@@ -17,7 +17,7 @@ const ABSENT: u32 = u32::MAX;
 
 /// The sizes of a record's key, headers and value, which follow one another in a block.
 #[derive(Clone, Copy)]
-struct Entry {
+struct RecordSizes {
     key_bytes: u32,
     header_bytes: u32,
     value_bytes: u32,
@@ -27,7 +27,7 @@ struct Entry {
 /// Records of one output topic, back to back, so that the committer reads memory in order.
 struct Block {
     bytes: Vec<u8>,
-    entries: Vec<Entry>,
+    entries: Vec<RecordSizes>,
 }
 
 impl Block {
@@ -41,7 +41,7 @@ impl Block {
     }
 }
 
-impl Entry {
+impl RecordSizes {
     fn size(self) -> usize {
         [self.key_bytes, self.header_bytes, self.value_bytes]
             .iter()
@@ -171,7 +171,7 @@ impl Batch {
         let value_bytes = block.bytes.len() - value_start;
         self.bytes += block.bytes.len() - start;
         self.largest_record_bytes = self.largest_record_bytes.max(block.bytes.len() - start);
-        block.entries.push(Entry {
+        block.entries.push(RecordSizes {
             key_bytes: envelope.key.map_or(ABSENT, |key| key.len() as u32),
             header_bytes: envelope.headers.packed().len() as u32,
             value_bytes: value_bytes as u32,

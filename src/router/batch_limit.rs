@@ -51,7 +51,7 @@ mod tests {
     const MAX: usize = 25 << 20;
 
     /// The longest of the later transactions, and the last weight, on a cluster with a fixed cost and a rate.
-    fn settle(limit: &mut BatchLimit, fixed_ms: u64, bytes_per_ms: usize, is_hurried: bool) -> (u64, usize) {
+    fn converge(limit: &mut BatchLimit, fixed_ms: u64, bytes_per_ms: usize, is_hurried: bool) -> (u64, usize) {
         let mut commit = || {
             let millis = fixed_ms + (limit.weight() / bytes_per_ms) as u64;
             limit.committed(limit.weight(), Duration::from_millis(millis), is_hurried);
@@ -63,15 +63,15 @@ mod tests {
     #[test]
     fn batches_fill_the_memory_unless_records_overtake_and_then_the_time() {
         let mut limit = BatchLimit::new(MAX);
-        assert_eq!(settle(&mut limit, 3, 50_000, false).1, MAX);
-        assert!((60..=95).contains(&settle(&mut limit, 3, 50_000, true).0));
+        assert_eq!(converge(&mut limit, 3, 50_000, false).1, MAX);
+        assert!((60..=95).contains(&converge(&mut limit, 3, 50_000, true).0));
     }
 
     #[test]
     fn a_cluster_that_becomes_slow_for_good_does_not_get_tiny_batches() {
         let mut limit = BatchLimit::new(MAX);
-        settle(&mut limit, 3, 50_000, true);
-        let (longest_ms, weight) = settle(&mut limit, 100, 50_000, true);
+        converge(&mut limit, 3, 50_000, true);
+        let (longest_ms, weight) = converge(&mut limit, 100, 50_000, true);
         assert!(longest_ms < 500 && weight > 5 << 20, "{longest_ms} ms, {weight}");
     }
 }

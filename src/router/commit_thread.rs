@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 
 use super::brokers::KafkaBrokers;
-use super::committer::{Brokers, Committer, Job, Progress, Report};
+use super::committer::{Brokers, Committer, Job, Report, Stepped};
 use super::poller::Commits;
 use crate::kafka::Waker;
 use crate::service::{Part, Status};
@@ -22,7 +22,7 @@ type Reported = anyhow::Result<Box<Report<GroupMetadata>>>;
 
 struct Shared {
     steps: AtomicU64,
-    settled: AtomicBool,
+    is_quiescent: AtomicBool,
     status: Arc<Status>,
     poller: Thread,
 }
@@ -38,7 +38,8 @@ impl CommitThread {
     /// The calling thread is unparked for each report.
     pub fn spawn(committer: Committer<KafkaBrokers>, waker: Waker, status: Arc<Status>) -> anyhow::Result<Self> {
         let ((jobs, job_queue), (report_queue, reports)) = (mpsc::channel(), mpsc::channel());
-        let shared = Arc::new(Shared { steps: 0.into(), settled: false.into(), status, poller: thread::current() });
+        let shared =
+            Arc::new(Shared { steps: 0.into(), is_quiescent: false.into(), status, poller: thread::current() });
         let theirs = Arc::clone(&shared);
         thread::Builder::new().name("committer".to_owned()).spawn(move || {
             let send = |report| {
@@ -52,8 +53,8 @@ impl CommitThread {
     }
 
     /// Waits until no transaction with this replica's id is open or hanging. No job may be under way.
-    pub fn await_settled(&mut self, gives_up: impl Fn() -> bool) -> anyhow::Result<()> {
-        while !self.shared.settled.load(Relaxed) && !gives_up() {
+    pub fn await_quiescence(&mut self, gives_up: impl Fn() -> bool) -> anyhow::Result<()> {
+        while !self.shared.is_quiescent.load(Relaxed) && !gives_up() {
             self.shared.status.beat();
             self.report(Instant::now())?;
             thread::park_timeout(STEP_PERIOD);
@@ -72,18 +73,18 @@ fn run(
         let progress = committer.step(Instant::now)?;
         shared.steps.fetch_add(1, Relaxed);
         shared.status.report(Part::Output, committer.trouble(Instant::now()).map(ToString::to_string));
-        if !shared.settled.swap(committer.is_settled(), Relaxed) {
+        if !shared.is_quiescent.swap(committer.is_quiescent(), Relaxed) {
             shared.poller.unpark();
         }
         if let Some(failure) =
-            committer.waiting_for().filter(|_| shared.status.is_stopping() && !committer.is_settled())
+            committer.waiting_for().filter(|_| shared.status.is_stopping() && !committer.is_quiescent())
         {
             bail!("stopped without a last commit: {failure}");
         }
         match progress {
-            Progress::Finished(finished) => report(finished),
-            Progress::Working => {}
-            Progress::Waiting => match jobs.recv_timeout(STEP_PERIOD) {
+            Stepped::Finished(finished) => report(finished),
+            Stepped::Working => {}
+            Stepped::Waiting => match jobs.recv_timeout(STEP_PERIOD) {
                 Ok(job) => committer.submit(job),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),

@@ -39,7 +39,7 @@ pub struct Report<G> {
     pub outputs: Arc<Outputs>,
 }
 
-pub enum Progress<G> {
+pub enum Stepped<G> {
     Finished(Box<Report<G>>),
     /// Step again at once.
     Working,
@@ -104,7 +104,7 @@ impl<B: Brokers> Committer<B> {
     }
 
     /// Whether the process could end now, and leave no transaction open or hanging.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_quiescent(&self) -> bool {
         self.task.is_none() && self.repair.as_ref().is_none_or(|repair| repair.is_deferred) && !self.must_fence
     }
 
@@ -118,10 +118,10 @@ impl<B: Brokers> Committer<B> {
     }
 
     /// Does the next thing that needs Kafka, which blocks for a bounded time. An error means that the router must exit.
-    pub fn step(&mut self, clock: impl Fn() -> Instant) -> anyhow::Result<Progress<B::GroupMetadata>> {
+    pub fn step(&mut self, clock: impl Fn() -> Instant) -> anyhow::Result<Stepped<B::GroupMetadata>> {
         let now = clock();
         if self.recovery.retry_at().is_some_and(|time| now < time) {
-            return Ok(Progress::Waiting);
+            return Ok(Stepped::Waiting);
         }
         let is_asking = matches!(self.task, Some(Task::AskAgain { .. }));
         // An idle producer is replaced too, so that the next record does not wait for that.
@@ -143,11 +143,11 @@ impl<B: Brokers> Committer<B> {
                         self.recovery.count(&failure, clock()).map_err(anyhow::Error::msg)?;
                     }
                 }
-                return Ok(Progress::Working);
+                return Ok(Stepped::Working);
             }
         }
         let (outcome, job, began) = match self.task.take() {
-            None => return Ok(Progress::Waiting),
+            None => return Ok(Stepped::Waiting),
             Some(Task::AskAgain { job, began }) => (producer.ask_again(), job, began),
             Some(Task::Commit(job)) => {
                 self.turn += 1;
@@ -157,19 +157,19 @@ impl<B: Brokers> Committer<B> {
         self.recover(outcome, job, began, clock())
     }
 
-    fn connect(&mut self) -> anyhow::Result<Progress<B::GroupMetadata>> {
+    fn connect(&mut self) -> anyhow::Result<Stepped<B::GroupMetadata>> {
         match self.brokers.connect(&self.outputs, self.record_bytes) {
             Ok(producer) => {
                 self.producer = Some(producer);
                 self.must_fence = false;
                 self.waiting_for.take().inspect(|_| info!("transactions can be started again"));
-                Ok(Progress::Working)
+                Ok(Stepped::Working)
             }
             Err(Failure::Fatal(message)) => bail!(message),
             Err(failure) => {
                 warn!("{failure}");
                 self.waiting_for = Some(failure);
-                Ok(Progress::Waiting)
+                Ok(Stepped::Waiting)
             }
         }
     }
@@ -180,7 +180,7 @@ impl<B: Brokers> Committer<B> {
         job: Job<B::GroupMetadata>,
         began: Instant,
         now: Instant,
-    ) -> anyhow::Result<Progress<B::GroupMetadata>> {
+    ) -> anyhow::Result<Stepped<B::GroupMetadata>> {
         self.waiting_for = None;
         let throttle = match outcome {
             // The next producer's connection is not held back.
@@ -195,7 +195,7 @@ impl<B: Brokers> Committer<B> {
                     warn!("waiting for the answer to a commit: {failure}");
                     self.waiting_for = Some(failure.clone());
                     self.task = Some(Task::AskAgain { job, began });
-                    return Ok(Progress::Working);
+                    return Ok(Stepped::Working);
                 }
                 Step::RepairMarkers(proof) => {
                     let records = job.batch.outgoing(&self.outputs, self.turn);
@@ -213,7 +213,7 @@ impl<B: Brokers> Committer<B> {
             self.count_partitions();
         }
         let outputs = Arc::clone(&self.outputs);
-        Ok(Progress::Finished(Box::new(Report { job, outcome, duration: now - began, throttle, outputs })))
+        Ok(Stepped::Finished(Box::new(Report { job, outcome, duration: now - began, throttle, outputs })))
     }
 
     fn lower_limit(&mut self, topic: &str, batch: &Batch) -> anyhow::Result<()> {

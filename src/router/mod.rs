@@ -79,7 +79,7 @@ impl Router {
                 cluster.take().map_or_else(|| Cluster::connect(&self.connection, &topology.input.group), Ok)?;
             let mut poller = self.poller(cluster, Arc::clone(&id_turn))?;
             membership.route(&mut poller)?;
-            poller.into_commits().await_settled(|| !membership.has_joined())?;
+            poller.into_commits().await_quiescence(|| !membership.has_joined())?;
         }
         Ok(())
     }
@@ -94,7 +94,7 @@ impl Router {
         let committer = Committer::new(brokers, Arc::clone(&outputs), &self.instance);
         let mut commits = CommitThread::spawn(committer, waker, Arc::clone(status))?;
         // A replica that cannot commit should not take partitions from those that can.
-        commits.await_settled(|| status.is_stopping())?;
+        commits.await_quiescence(|| status.is_stopping())?;
 
         let settings = poller::Settings {
             outputs,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::topology::Batch;
+use crate::topology::BatchPolicy;
 
 /// Under a backlog a batch that is due goes on filling for this long, since small transactions would slow the drain.
 const BACKLOG_GRACE: Duration = Duration::from_millis(100);
@@ -34,7 +34,7 @@ pub struct Pace {
 impl Pace {
     /// `held` is how many records the lane holds with this one.
     #[inline]
-    pub fn record_added(&mut self, batch: Batch, held: u64, now: Instant) {
+    pub fn record_added(&mut self, batch: BatchPolicy, held: u64, now: Instant) {
         if batch.count.is_some_and(|count| count as u64 == held) {
             self.due_by(now);
         } else if held == 1 {
@@ -68,8 +68,8 @@ mod tests {
     use super::*;
 
     const MS: Duration = Duration::from_millis(1);
-    const SLOW: Batch = Batch { count: Some(3), period: Duration::from_secs(5) };
-    const URGENT: Batch = Batch { count: Some(1), period: Duration::from_secs(1) };
+    const SLOW: BatchPolicy = BatchPolicy { count: Some(3), period: Duration::from_secs(5) };
+    const URGENT: BatchPolicy = BatchPolicy { count: Some(1), period: Duration::from_secs(1) };
 
     #[test]
     fn a_batch_is_due_by_its_oldest_record_or_its_count() {

@@ -62,21 +62,21 @@ impl Packer {
         now: Instant,
         batch: &mut Batch,
     ) {
-        let (verdict, topology, lane) = (decision.facts.verdict, decision.facts.topology, decision.facts.lane);
+        let (scoring, topology, lane) = (decision.facts.scoring, decision.facts.topology, decision.facts.lane);
         let output = self.lane_outputs[lane].filter(|_| is_kept);
         let written = output.map(|output| self.write(output, arrival, decision, batch));
         if written.is_none() {
             batch.drop_record();
         }
-        batch.tally.count_cases(&verdict.outcomes);
-        batch.tally.unknown_severity += u64::from(verdict.severity == Severity::Unknown);
+        batch.tally.count_cases(&scoring.outcomes);
+        batch.tally.unknown_severity += u64::from(scoring.severity == Severity::Unknown);
         batch.tally.wrapped += u64::from(decision.is_wrapped());
         if !is_kept {
             batch.tally.lane(lane).sampled_out += 1;
             return batch.pace.due_by(now + topology.lanes[lane].batch.period);
         }
-        if lane != verdict.lane {
-            batch.tally.lane(verdict.lane).limited += 1;
+        if lane != scoring.lane {
+            batch.tally.lane(scoring.lane).limited += 1;
         }
         let held = batch.tally.count_routed(lane, written.map_or(0, |it| it.bytes), arrival.timestamp_ms);
         batch.pace.record_added(topology.lanes[lane].batch, held, now);
@@ -97,7 +97,7 @@ impl Packer {
     ) {
         decision.become_copy();
         batch.tally.count_copy(copy);
-        batch.pace.due_by(now + topology::Batch::default().period);
+        batch.pace.due_by(now + topology::BatchPolicy::default().period);
         if self.write(self.copy_outputs[copy], arrival, decision, batch).is_truncated {
             batch.tally.truncated += 1;
             self.dead_letter(arrival, DeadReason::Truncated, now, batch);
@@ -160,7 +160,7 @@ impl Packer {
             batch.make_last_null(output);
         }
         batch.tally.dead[reason as usize] += 1;
-        batch.pace.due_by(now + topology::Batch::default().period);
+        batch.pace.due_by(now + topology::BatchPolicy::default().period);
     }
 }
 

@@ -88,9 +88,9 @@ impl RulesFile {
             |path: &PathBuf| path.metadata().ok().and_then(|it| Some((it.ino(), it.len(), it.modified().ok()?)));
         let text = read_text(&self.path).map_err(|error| error.to_string());
         let version = Version { text, lists: self.lists.iter().map(stamp).collect() };
-        let settled = std::mem::replace(&mut self.seen, version.clone()) == version;
+        let is_stable = std::mem::replace(&mut self.seen, version.clone()) == version;
         let is_due = version != self.checked || self.retry_at.is_some_and(|time| Instant::now() >= time);
-        if !(forced || (settled && is_due)) {
+        if !(forced || (is_stable && is_due)) {
             return;
         }
         self.retry_at = None;

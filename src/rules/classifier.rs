@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
+use super::cache::{CacheEntry, ScoringCache};
 use super::clock::Clock;
 use super::decision::{Decision, Facts};
 use super::program::Program;
-use super::rulings::{Ruling, Rulings};
 use crate::record::batch::{Splitter, Unsplit};
 use crate::record::splice::Splicer;
 use crate::record::{Annotations, Payload, Reader, Record, Unroutable, Wanted, otlp};
@@ -40,10 +40,10 @@ struct Scorer {
     program: Program,
     reader: Reader,
     splicer: Splicer,
-    rulings: Rulings,
+    cache: ScoringCache,
     /// Whether any annotation depends on the time, so that none can be kept for the next record.
     annotations_expire: bool,
-    /// For a record that is written in another way than its ruling says.
+    /// For a record that is written in another way than its cached scoring says.
     spare_annotations: Annotations,
     clock: Clock,
 }
@@ -62,7 +62,7 @@ impl Classifier {
     }
 
     /// Sets aside the fields that no rule or annotation reads. Those serve samples and limits, and a trace's id differs
-    /// in every record, so with it no ruling could be remembered.
+    /// in every record, so with it no scoring could be cached.
     pub(crate) fn for_routing(topology: Arc<Topology>) -> Self {
         let clauses = topology.conditions().flat_map(|condition| condition.alternatives.iter().flatten());
         let read: Vec<_> = clauses.map(|clause| clause.name).chain(topology.annotate.values().copied()).collect();
@@ -87,7 +87,7 @@ impl Classifier {
             program: Program::new(&topology),
             reader: Reader::new(&wanted),
             splicer: Splicer::new(annotations()),
-            rulings: Rulings::new(),
+            cache: ScoringCache::new(),
             annotations_expire: writes_now || topology.annotates_age(),
             spare_annotations: Annotations::default(),
             clock: Clock::new(writes_now),
@@ -198,8 +198,8 @@ impl Scorer {
     #[inline]
     fn decide<'a>(&'a mut self, payload: Payload<'a>, record: &Record<'_>, now: DateTime<Utc>) -> Decision<'a> {
         let reading = self.reader.reading();
-        let Ruling { fields, verdict, annotations, .. } =
-            self.rulings.of(&self.program, reading.severity(), &reading.offers);
+        let CacheEntry { fields, scoring, annotations, .. } =
+            self.cache.of(&self.program, reading.severity(), &reading.raw_fields);
         if self.annotations_expire {
             annotations.clear();
         }
@@ -209,9 +209,9 @@ impl Scorer {
             program: &self.program,
             reader: &self.reader,
             fields,
-            lane: verdict.lane,
+            lane: scoring.lane,
             is_copy: false,
-            verdict,
+            scoring,
             clock: &self.clock,
             time: reading.time().or(record.timestamp),
         };

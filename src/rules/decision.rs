@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 
 use super::clock::{Clock, time_text};
-use super::program::{Program, Verdict, tidy};
+use super::program::{Program, Scoring, tidy};
 use crate::record::splice::{self, RESERVED_MEMBERS, Splicer};
 use crate::record::trailer::{Source, Trailer};
 use crate::record::{Annotations, FieldValue, FieldValues, Notation, Payload, Rank, Reader, Severity, json};
@@ -35,7 +35,7 @@ impl<'a> Decision<'a> {
 
     /// The severity that the rules saw.
     pub fn severity(&self) -> Severity {
-        self.facts.verdict.severity
+        self.facts.scoring.severity
     }
 
     /// Whether the severity that was read is one that the program's own logger stated, and no stamp or hint.
@@ -46,7 +46,7 @@ impl<'a> Decision<'a> {
 
     /// The score before aging.
     pub fn score(&self) -> f64 {
-        self.facts.verdict.score
+        self.facts.scoring.score
     }
 
     /// Appends the record with its annotations, as one valid JSON object.
@@ -96,20 +96,20 @@ impl<'a> Decision<'a> {
 
     /// The indices of the topology's copies that take this record.
     pub(crate) fn copies(&self) -> impl Iterator<Item = usize> + use<> {
-        let bits = self.facts.verdict.copies;
+        let bits = self.facts.scoring.copies;
         (0..(u64::BITS - bits.leading_zeros()) as usize).filter(move |bit| bits >> bit & 1 == 1)
     }
 
     /// From now on it is written for a copy, which no sample has thinned.
     pub(crate) fn become_copy(&mut self) {
         if !std::mem::replace(&mut self.facts.is_copy, true)
-            && self.facts.topology.lanes[self.facts.verdict.lane].sample.is_some()
+            && self.facts.topology.lanes[self.facts.scoring.lane].sample.is_some()
         {
             self.forget_annotations();
         }
     }
 
-    /// Leaves those of the ruling as they are, for the next record.
+    /// Leaves the cached ones as they are, for the next record.
     fn forget_annotations(&mut self) {
         if let Some(spare) = self.spare_annotations.take() {
             self.annotations = spare;
@@ -117,7 +117,7 @@ impl<'a> Decision<'a> {
         self.annotations.clear();
     }
 
-    /// Writes the annotations out, unless an earlier record with the same ruling has.
+    /// Writes the annotations out, unless an earlier record with the same cached scoring has.
     #[inline]
     fn annotate(&mut self) {
         if self.annotations.count() == 0 {
@@ -139,8 +139,8 @@ pub struct Facts<'a> {
     pub(super) program: &'a Program,
     pub reader: &'a Reader,
     pub(super) fields: &'a FieldValues,
-    pub verdict: &'a Verdict,
-    /// The verdict's, unless a limit has moved the record.
+    pub scoring: &'a Scoring,
+    /// The scoring's, unless a limit has moved the record.
     pub lane: usize,
     pub(super) is_copy: bool,
     pub(super) clock: &'a Clock,
@@ -160,8 +160,8 @@ impl Facts<'_> {
 
     /// The score after each rule.
     pub fn running_scores(&self) -> impl Iterator<Item = f64> {
-        self.program.steps.iter().zip(&self.verdict.outcomes).scan(0.0, |score, (step, &outcome)| {
-            *score = step.apply(*score, outcome);
+        self.program.rules.iter().zip(&self.scoring.outcomes).scan(0.0, |score, (compiled, &outcome)| {
+            *score = compiled.apply(*score, outcome);
             Some(*score)
         })
     }
@@ -180,17 +180,17 @@ impl Facts<'_> {
     /// Writes nothing for a name that does not apply to this record.
     pub(super) fn write_value(&self, name: Name, out: &mut Vec<u8>) {
         match name {
-            Name::Severity => write_plain(out, self.verdict.severity.as_str()),
-            Name::Score => json::write_number(out, self.verdict.score),
+            Name::Severity => write_plain(out, self.scoring.severity.as_str()),
+            Name::Score => json::write_number(out, self.scoring.score),
             Name::Lane => write_plain(out, &self.topology.lanes[self.lane].name),
             Name::Field(field) => self.write_field(field, out),
             Name::Rule(rule) => {
-                out.extend_from_slice(self.topology.rules[rule].value(self.verdict.outcomes[rule]).json.as_bytes());
+                out.extend_from_slice(self.topology.rules[rule].value(self.scoring.outcomes[rule]).json.as_bytes());
             }
-            Name::LimitedFrom if self.lane == self.verdict.lane => {}
-            Name::LimitedFrom => write_plain(out, &self.topology.lanes[self.verdict.lane].name),
+            Name::LimitedFrom if self.lane == self.scoring.lane => {}
+            Name::LimitedFrom => write_plain(out, &self.topology.lanes[self.scoring.lane].name),
             Name::SampleRate => {
-                let sample = self.topology.lanes[self.verdict.lane].sample.filter(|_| !self.is_copy);
+                let sample = self.topology.lanes[self.scoring.lane].sample.filter(|_| !self.is_copy);
                 sample.inspect(|sample| json::write_number(out, sample.rate()));
             }
             Name::RulesHash => write_plain(out, &self.topology.hash),
@@ -201,7 +201,7 @@ impl Facts<'_> {
             Name::AgeSeconds => json::write_integer(out, self.age().as_secs() as i64),
             Name::AgeBoost => json::write_number(out, self.age_boost()),
             Name::AgeEscalated => out.extend_from_slice(if self.age_boost() > 0.0 { b"true" } else { b"false" }),
-            Name::AgedScore => json::write_number(out, tidy(self.verdict.score + self.age_boost())),
+            Name::AgedScore => json::write_number(out, tidy(self.scoring.score + self.age_boost())),
         }
     }
 

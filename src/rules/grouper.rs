@@ -40,7 +40,7 @@ impl Grouper {
     /// As rules would see it. Empty if the record has none.
     pub fn key(&mut self, record: &Record<'_>) -> &[u8] {
         let Ok(payload) = self.reader.read(record) else { return &[] };
-        self.values.settle(&self.reader.reading().offers, 1);
+        self.values.resolve(&self.reader.reading().raw_fields, 1);
         let value = self.values.get(0).next().map(|value| value.text);
         if !self.is_fingerprint {
             return value.unwrap_or_default();

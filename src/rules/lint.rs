@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::program::{Check, Program, Row, Table, Verdict};
+use super::program::{Check, Program, Row, Scoring, Table};
 use crate::record::Severity;
 use crate::topology::{Bound, Case, Condition, Predicate, Problem, Problems, Test, Topology};
 
@@ -42,7 +42,7 @@ struct Search {
 
 impl Search {
     fn run(&mut self, topology: &Topology, program: &Program) -> Option<()> {
-        let mut states: Vec<_> = Severity::ALL.map(|severity| Verdict { severity, ..Verdict::default() }).into();
+        let mut states: Vec<_> = Severity::ALL.map(|severity| Scoring { severity, ..Scoring::default() }).into();
         let conditions = topology.severity.cases.iter().map(|case| &case.condition);
         for (state, outcome) in self.cases(&program.severity_cases, conditions, &states)? {
             let lowers_fatal =
@@ -55,22 +55,22 @@ impl Search {
             }
         }
 
-        let tables = || program.steps.iter().map(|step| &step.table).chain([&program.lanes]);
+        let tables = || program.rules.iter().map(|compiled| &compiled.table).chain([&program.lanes]);
         let checks = tables().flat_map(|table| &table.rows).flat_map(|row| &row.checks);
         let named: BTreeSet<_> =
             checks.filter_map(|check| if let Check::Rule { rule, .. } = check { Some(*rule) } else { None }).collect();
-        for (index, (step, rule)) in program.steps.iter().zip(&topology.rules).enumerate() {
-            let branches = self.cases(&step.table, rule.cases.iter().map(|case| &case.condition), &states)?;
+        for (index, (compiled, rule)) in program.rules.iter().zip(&topology.rules).enumerate() {
+            let branches = self.cases(&compiled.table, rule.cases.iter().map(|case| &case.condition), &states)?;
             // States that differ only in an outcome that nothing reads are one state.
-            let key = |&(state, outcome): &(&Verdict, usize)| {
+            let key = |&(state, outcome): &(&Scoring, usize)| {
                 let outcomes = [&state.outcomes[..], &[if named.contains(&index) { outcome } else { 0 }]].concat();
-                (state.severity, step.apply(state.score, outcome).to_bits(), outcomes)
+                (state.severity, compiled.apply(state.score, outcome).to_bits(), outcomes)
             };
-            let state = |(severity, score, outcomes)| Verdict {
+            let state = |(severity, score, outcomes)| Scoring {
                 severity,
                 score: f64::from_bits(score),
                 outcomes,
-                ..Verdict::default()
+                ..Scoring::default()
             };
             states = branches.iter().map(key).collect::<BTreeSet<_>>().into_iter().map(state).collect();
         }
@@ -82,8 +82,8 @@ impl Search {
         &mut self,
         table: &Table,
         conditions: impl Iterator<Item = &'c Condition>,
-        states: &'s [Verdict],
-    ) -> Option<Vec<(&'s Verdict, usize)>> {
+        states: &'s [Scoring],
+    ) -> Option<Vec<(&'s Scoring, usize)>> {
         let branches = branches(table, states)?;
         let reached: BTreeSet<_> = branches.iter().map(|&(_, outcome)| outcome).collect();
         for (_, condition) in conditions.enumerate().filter(|(outcome, _)| !reached.contains(outcome)) {
@@ -93,7 +93,7 @@ impl Search {
         Some(branches)
     }
 
-    fn lanes(&mut self, topology: &Topology, branches: &[(&Verdict, usize)]) {
+    fn lanes(&mut self, topology: &Topology, branches: &[(&Scoring, usize)]) {
         let overflows = topology.lanes.iter().filter_map(|lane| Some(lane.limit.as_ref()?.overflow));
         let reached: BTreeSet<_> = branches.iter().map(|&(_, lane)| lane).chain(overflows).collect();
         let fatal_lanes =
@@ -124,7 +124,7 @@ impl Search {
 }
 
 /// Each outcome that each state can have.
-fn branches<'s>(table: &Table, states: &'s [Verdict]) -> Option<Vec<(&'s Verdict, usize)>> {
+fn branches<'s>(table: &Table, states: &'s [Scoring]) -> Option<Vec<(&'s Scoring, usize)>> {
     let depth = states.first().map_or(0, |state| state.outcomes.len()) + 1;
     if (table.rows.len() + 1) * (states.len() * depth).max(table.rows.len()) > MAX_STEPS {
         return None;
@@ -135,11 +135,11 @@ fn branches<'s>(table: &Table, states: &'s [Verdict]) -> Option<Vec<(&'s Verdict
     let mut branches = Vec::new();
     'states: for state in states {
         let open =
-            |row: &Row| row.checks.iter().all(|check| check.settled_by(state).unwrap_or_else(|| can_pass(check)));
+            |row: &Row| row.checks.iter().all(|check| check.decided_by(state).unwrap_or_else(|| can_pass(check)));
         for (row, covered_by) in table.rows.iter().zip(&covered_by) {
             if open(row) && !covered_by.iter().any(|&above| open(&table.rows[above])) {
                 branches.push((state, row.outcome));
-                if row.checks.iter().all(|check| check.settled_by(state).is_some()) {
+                if row.checks.iter().all(|check| check.decided_by(state).is_some()) {
                     continue 'states;
                 }
             }

@@ -1,5 +1,6 @@
 //! From readings to a decision: the score and the lane. Knows nothing of Kafka.
 
+mod cache;
 mod classifier;
 mod clock;
 mod current;
@@ -11,7 +12,6 @@ mod limiter;
 mod lint;
 mod passes;
 mod program;
-mod rulings;
 mod storm;
 
 pub use classifier::{Classified, Classifier};

@@ -49,23 +49,23 @@ impl Check {
 
     /// The answer, unless it depends on a field.
     #[inline]
-    pub fn settled_by(&self, verdict: &Verdict) -> Option<bool> {
+    pub fn decided_by(&self, scoring: &Scoring) -> Option<bool> {
         match self {
-            Self::Severity(passing) => Some(passing[verdict.severity as usize]),
-            Self::Score(test) => Some(test.passes_number(verdict.score)),
-            Self::Rule { rule, passing } => Some(passing[verdict.outcomes[*rule]]),
+            Self::Severity(passing) => Some(passing[scoring.severity as usize]),
+            Self::Score(test) => Some(test.passes_number(scoring.score)),
+            Self::Rule { rule, passing } => Some(passing[scoring.outcomes[*rule]]),
             Self::Field { .. } => None,
         }
     }
 
     #[inline]
-    fn holds(&self, verdict: &Verdict, fields: &FieldValues) -> bool {
+    fn holds(&self, scoring: &Scoring, fields: &FieldValues) -> bool {
         match self {
             Self::Field { field, test, passes_when_missing } => match fields.get(*field) {
                 values if values.len() == 0 => *passes_when_missing,
                 values => test.passes(values),
             },
-            other => other.settled_by(verdict) == Some(true),
+            other => other.decided_by(scoring) == Some(true),
         }
     }
 }
@@ -112,8 +112,8 @@ impl Table {
     }
 
     #[inline]
-    fn outcome(&self, verdict: &Verdict, fields: &FieldValues, scratch: &mut Scratch) -> usize {
-        let matches = |row: &Row| row.checks.iter().all(|check| check.holds(verdict, fields));
+    fn outcome(&self, scoring: &Scoring, fields: &FieldValues, scratch: &mut Scratch) -> usize {
+        let matches = |row: &Row| row.checks.iter().all(|check| check.holds(scoring, fields));
         let row = match &self.index {
             Some(index) => index.find(fields, scratch, |row| matches(&self.rows[row])),
             None => self.rows.iter().position(matches),
@@ -123,13 +123,13 @@ impl Table {
 }
 
 #[derive(Debug)]
-pub struct Step {
+pub struct CompiledRule {
     pub table: Table,
     effect: Option<ScoreEffect>,
     numbers: Vec<f64>,
 }
 
-impl Step {
+impl CompiledRule {
     /// The score after this rule.
     #[inline]
     pub fn apply(&self, score: f64, outcome: usize) -> f64 {
@@ -151,7 +151,7 @@ pub fn tidy(score: f64) -> f64 {
 
 /// What the tables made of one record.
 #[derive(Clone, Debug, Default)]
-pub struct Verdict {
+pub struct Scoring {
     pub severity: Severity,
     /// The case of `severity.cases` that overruled the reading.
     pub severity_case: Option<usize>,
@@ -167,7 +167,7 @@ pub struct Program {
     pub field_count: usize,
     pub severity_cases: Table,
     severities: Vec<Severity>,
-    pub steps: Vec<Step>,
+    pub rules: Vec<CompiledRule>,
     pub lanes: Table,
     /// `None` takes every record.
     copies: Vec<Option<Table>>,
@@ -175,7 +175,7 @@ pub struct Program {
 
 impl Program {
     pub fn new(topology: &Topology) -> Self {
-        let step = |rule: &Rule| Step {
+        let compiled = |rule: &Rule| CompiledRule {
             table: Table::new(rule.cases.iter().map(|case| &case.condition), topology),
             effect: rule.score,
             numbers: rule.values().map(|value| value.number.unwrap_or_default()).collect(),
@@ -184,7 +184,7 @@ impl Program {
             field_count: topology.fields.len(),
             severity_cases: Table::new(topology.severity.cases.iter().map(|case| &case.condition), topology),
             severities: topology.severity.cases.iter().map(|case| case.then).collect(),
-            steps: topology.rules.iter().map(step).collect(),
+            rules: topology.rules.iter().map(compiled).collect(),
             lanes: Table::new(topology.lanes.iter().filter_map(|lane| lane.condition.as_ref()), topology),
             copies: topology
                 .copies
@@ -194,22 +194,22 @@ impl Program {
         }
     }
 
-    pub fn run(&self, severity: Severity, fields: &FieldValues, verdict: &mut Verdict, scratch: &mut Scratch) {
-        (verdict.severity, verdict.score) = (severity, 0.0);
-        verdict.outcomes.clear();
-        let case = self.severity_cases.outcome(verdict, fields, scratch);
-        verdict.severity_case = (case < self.severities.len()).then_some(case);
-        verdict.severity = self.severities.get(case).copied().unwrap_or(severity);
-        for step in &self.steps {
-            let outcome = step.table.outcome(verdict, fields, scratch);
-            verdict.score = step.apply(verdict.score, outcome);
-            verdict.outcomes.push(outcome);
+    pub fn run(&self, severity: Severity, fields: &FieldValues, scoring: &mut Scoring, scratch: &mut Scratch) {
+        (scoring.severity, scoring.score) = (severity, 0.0);
+        scoring.outcomes.clear();
+        let case = self.severity_cases.outcome(scoring, fields, scratch);
+        scoring.severity_case = (case < self.severities.len()).then_some(case);
+        scoring.severity = self.severities.get(case).copied().unwrap_or(severity);
+        for compiled in &self.rules {
+            let outcome = compiled.table.outcome(scoring, fields, scratch);
+            scoring.score = compiled.apply(scoring.score, outcome);
+            scoring.outcomes.push(outcome);
         }
-        verdict.lane = self.lanes.outcome(verdict, fields, scratch);
-        verdict.copies = 0;
+        scoring.lane = self.lanes.outcome(scoring, fields, scratch);
+        scoring.copies = 0;
         for (bit, table) in self.copies.iter().enumerate() {
-            let holds = table.as_ref().is_none_or(|table| table.outcome(verdict, fields, scratch) == 0);
-            verdict.copies |= u64::from(holds) << bit;
+            let holds = table.as_ref().is_none_or(|table| table.outcome(scoring, fields, scratch) == 0);
+            scoring.copies |= u64::from(holds) << bit;
         }
     }
 }

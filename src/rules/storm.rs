@@ -43,7 +43,7 @@ impl StormControl {
 
     /// Appends the field's first value to the key, if the record has one.
     fn write_field(&mut self, field: usize, Decision { facts, .. }: &Decision<'_>) {
-        self.asides.settle(&facts.reader.reading().asides, facts.topology.fields.len());
+        self.asides.resolve(&facts.reader.reading().asides, facts.topology.fields.len());
         let value = facts.fields.get(field).chain(self.asides.get(field)).next();
         self.key.extend_from_slice(value.map_or(&[], |value| value.text));
     }

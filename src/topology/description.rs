@@ -182,7 +182,7 @@ pub struct Lane {
     #[schemars(rename = "if")]
     pub condition: Option<Condition>,
     #[schemars(default)]
-    pub batch: Batch,
+    pub batch: BatchPolicy,
     /// Which fresh records go ahead of a backlog. Only the first lane with a `topic` has this.
     #[schemars(default)]
     pub overtake: Overtake,
@@ -267,7 +267,7 @@ pub enum Overtake {
 /// How long a lane's records may wait for a commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
 #[schemars(deny_unknown_fields)]
-pub struct Batch {
+pub struct BatchPolicy {
     /// Commit when the lane holds this many records.
     #[schemars(range(min = 1))]
     pub count: Option<usize>,
@@ -276,13 +276,13 @@ pub struct Batch {
     pub period: Duration,
 }
 
-impl Default for Batch {
+impl Default for BatchPolicy {
     fn default() -> Self {
         Self { count: None, period: Duration::from_secs(1) }
     }
 }
 
-impl fmt::Display for Batch {
+impl fmt::Display for BatchPolicy {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let period = humantime::format_duration(self.period);
         match self.count {

@@ -15,7 +15,7 @@ pub(crate) use check::is_name_character;
 pub(crate) use condition::{Bound, Clause, Condition, Literal, Name, Predicate, Test};
 pub use description::Topology;
 pub(crate) use description::{
-    Aging, Batch, Case, Example, Expectation, FINGERPRINT, Field, GroupKey, Lane, Limit, Overtake, Rule, Sample,
+    Aging, BatchPolicy, Case, Example, Expectation, FINGERPRINT, Field, GroupKey, Lane, Limit, Overtake, Rule, Sample,
     ScoreEffect, Start, TopicCopy,
 };
 pub use problem::Problems;

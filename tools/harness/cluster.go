@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const patience = 90 * time.Second
+const stallTimeout = 90 * time.Second
 
 var ctx = context.Background()
 
@@ -49,7 +49,7 @@ func createTopics(topics ...string) {
 	}
 	check(must(admin.CreateTopics(ctx, int32(*partitions), int16(*nodes), settings, topics...)).Error())
 	// Many partitions take a while to get their leaders.
-	for began := time.Now(); time.Since(began) < patience; time.Sleep(100 * time.Millisecond) {
+	for began := time.Now(); time.Since(began) < stallTimeout; time.Sleep(100 * time.Millisecond) {
 		if ends, err := admin.ListEndOffsets(ctx, topics...); err == nil && ends.Error() == nil && len(ends) == len(topics) {
 			return
 		}
@@ -135,7 +135,7 @@ func (t trial) await(n int) int {
 		}
 		if now > last {
 			last, moved = now, time.Now()
-		} else if time.Since(moved) > patience {
+		} else if time.Since(moved) > stallTimeout {
 			fail("the router stalled at %d of %d records; see routers.log in %s", last, n, cache)
 		}
 		time.Sleep(20 * time.Millisecond)
@@ -152,7 +152,7 @@ func readCommitted(topics []string, stop *atomic.Bool, visit func(*kgo.Record)) 
 	}
 	next := map[place]int64{}
 	var ends kadm.ListedOffsets
-	for moved := time.Now(); time.Since(moved) < patience; {
+	for moved := time.Now(); time.Since(moved) < stallTimeout; {
 		wait, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 		fetches := reader.PollFetches(wait)
 		cancel()
@@ -175,5 +175,5 @@ func readCommitted(topics []string, stop *atomic.Bool, visit func(*kgo.Record)) 
 			return
 		}
 	}
-	fail("a reader of %v got nothing for %v", topics, patience)
+	fail("a reader of %v got nothing for %v", topics, stallTimeout)
 }

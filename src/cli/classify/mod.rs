@@ -16,7 +16,7 @@ use chrono::Utc;
 use clap::builder::BoolishValueParser;
 
 use super::options::{JsonOption, KafkaOptions, TopologyOption, WindowOptions};
-use super::{Verdict, on_interrupt, print};
+use super::{Exit, on_interrupt, print};
 use crate::record::dead_letter::DeadReason;
 use crate::record::{Payload, json, splice};
 use crate::rules::Classifier;
@@ -71,14 +71,14 @@ impl Report {
     }
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let topology = args.topology.load()?;
     let mut classifier = Classifier::new(Arc::clone(&topology));
     let moves =
         args.against.as_deref().map(Topology::load).transpose()?.map(|old| Moves::new(old, Arc::clone(&topology)));
     let summary = (args.summary || args.by.is_some()).then(|| Summary::new(Arc::clone(&topology), args.by.as_deref()));
     if summary.is_none() && moves.is_none() {
-        return annotate(args, &topology, &mut classifier).map(|()| Verdict::Fine);
+        return annotate(args, &topology, &mut classifier).map(|()| Exit::Fine);
     }
 
     let report = Arc::new(Mutex::new(Some(Report { summary, moves, as_json: args.output.json })));
@@ -98,9 +98,9 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     })?;
     // Locked first, as the other thread does, which may be printing the report.
     let _stdout = io::stdout().lock();
-    let Some(mut report) = lock(&*report).take() else { return Ok(Verdict::Fine) };
+    let Some(mut report) = lock(&*report).take() else { return Ok(Exit::Fine) };
     report.print()?;
-    Ok(Verdict::fine_if(report.moves.is_none_or(|moves| moves.moved() == 0)))
+    Ok(Exit::fine_if(report.moves.is_none_or(|moves| moves.moved() == 0)))
 }
 
 fn for_each_value(

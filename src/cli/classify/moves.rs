@@ -39,7 +39,7 @@ impl Moves {
         self.records += 1;
         let (Some(new), Ok(old)) = (new, self.old.classify(record, now)) else { return };
         if old.lane() != new.lane() || old.topic() != new.topic() {
-            let found = self.moves.entry((old.facts.verdict.lane, new.facts.verdict.lane)).or_default();
+            let found = self.moves.entry((old.facts.scoring.lane, new.facts.scoring.lane)).or_default();
             found.records += 1;
             if found.samples.len() < SAMPLES_PER_MOVE {
                 found.samples.push(new.payload.bytes().iter().take(SAMPLE_BYTES).copied().collect());

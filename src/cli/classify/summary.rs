@@ -56,15 +56,15 @@ impl Summary {
             self.dead_letters += 1;
             return;
         };
-        let verdict = decision.facts.verdict;
-        if verdict.severity == Severity::Unknown {
+        let scoring = decision.facts.scoring;
+        if scoring.severity == Severity::Unknown {
             self.unknown.count(decision.payload);
         }
         self.wrapped += u64::from(decision.is_wrapped());
-        self.lanes[verdict.lane] += 1;
+        self.lanes[scoring.lane] += 1;
         decision.copies().for_each(|copy| self.copies[copy] += 1);
-        self.severities[verdict.severity as usize] += 1;
-        self.cases.iter_mut().zip(&verdict.outcomes).for_each(|(counts, &outcome)| counts[outcome] += 1);
+        self.severities[scoring.severity as usize] += 1;
+        self.cases.iter_mut().zip(&scoring.outcomes).for_each(|(counts, &outcome)| counts[outcome] += 1);
         self.fields_seen.iter_mut().enumerate().for_each(|(field, seen)| *seen |= decision.facts.has_field(field));
     }
 

@@ -44,7 +44,8 @@ impl Board {
             .lanes
             .iter()
             .filter_map(|lane| Some(row(&lane.name, lane.topic.as_ref()?, lane.batch.to_string())));
-        let dead_letters = row("dead letters", &topology.dead_letter, crate::topology::Batch::default().to_string());
+        let dead_letters =
+            row("dead letters", &topology.dead_letter, crate::topology::BatchPolicy::default().to_string());
         Self {
             rows: lanes.chain([dead_letters]).collect(),
             posts: Vec::new(),

@@ -125,7 +125,7 @@ impl Endpoint {
     async fn write_dead_letters(&self, name: &LaneName, parcel: &Parcel, refusal: &Refusal) -> Verdict {
         let (status, origin) = (refusal.status.map(|status| status.to_string()), self.origin());
         let room = self.dead_letters.max_record_bytes().saturating_sub(HEADER_ROOM_BYTES);
-        let (receipt, settled) = Receipt::new(());
+        let (receipt, stored) = Receipt::new(());
         for (entry, record) in parcel.records() {
             let (source, size) = (name.source_of(entry, record), record.len().to_string());
             let mut headers = vec![
@@ -142,7 +142,7 @@ impl Endpoint {
             warn!("the record {} becomes a dead letter, since others are taken: {refusal}", name.place_of(entry));
         }
         drop(receipt);
-        settled.await.map(drop).map_err(|cause| {
+        stored.await.map(drop).map_err(|cause| {
             self.dead_letters.recover(&cause);
             Refusal::new(Fault::Elsewhere, format!("cannot write a refused record as a dead letter: {cause}"))
         })

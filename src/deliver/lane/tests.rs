@@ -13,7 +13,7 @@ use crate::topology::Topology;
 const STEP: Duration = Duration::from_millis(50);
 
 struct Rig {
-    lane: Lane,
+    lane: LaneQueue,
     now: Instant,
     /// The partition's end, and where the consumer is.
     end: i64,
@@ -41,7 +41,7 @@ impl Rig {
         let batching = Batching { count: 1, period: Duration::from_secs(1), max_records: 100, max_bytes: 1 << 20 };
         let (metrics, now) =
             (DeliverMetrics::new(&Registry::new(&Topology::builtin()), "g").lane("low"), Instant::now());
-        let lane = Lane::new(batching, metrics, now);
+        let lane = LaneQueue::new(batching, metrics, now);
         let mut rig = Self { lane, now, end, position: 0, requests: 0, delivered: Vec::new(), dead: Vec::new() };
         rig.resume(Committed::default());
         rig
@@ -62,7 +62,7 @@ impl Rig {
             self.lane.arrive(&Fetched { offset: self.position, value: Some(b"{}"), ..Fetched::default() }, self.now, 0);
             self.position += 1;
         }
-        self.lane.settle(true, true, self.now);
+        self.lane.finish_prefetch(true, true, self.now);
         let view = self.lane.view(true, usize::MAX, self.now);
         let pick = (view.state == LaneState::Ready).then_some(Pick { lane: 0, count: view.most, is_overdue: false })?;
         Some(self.lane.dispatch(pick, self.now))

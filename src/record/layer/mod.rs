@@ -11,7 +11,7 @@ use super::level::{Evidence, Formats, Landmarks, LevelValue, Place, Wrapper, hea
 use super::otlp::LOG_RECORD_MEMBERS;
 use super::patterns::TextPattern;
 use super::plan::{ReadingPlan, Roles};
-use super::reading::{Member, Reading};
+use super::reading::{MemberSpan, Reading};
 
 const MAX_WRAPPER_DEPTH: usize = 4;
 /// How many wrappers of one object can wait until its other members have been seen.
@@ -177,7 +177,7 @@ impl<'r> Pass<'r> {
         if !members.is_empty() && layer.depth == 0 {
             let name = key.name.decode(&mut self.scratch.key);
             if let Some(&(_, id)) = members.iter().find(|(exact, _)| **exact == *name) {
-                self.reading.members.push(Member { id, key_start: key.start, value: start..scanner.position() });
+                self.reading.members.push(MemberSpan { id, key_start: key.start, value: start..scanner.position() });
             }
         }
         Ok(())
@@ -219,7 +219,7 @@ impl<'r> Pass<'r> {
         } else if let Some(wrapper) = node.data.wrapper {
             layer.defer(RawStr::plain(scanner.since(start)), wrapper);
         }
-        self.offer_to_fields(&node.data, scanner.since(start), Notation::Object, layer.depth, opened);
+        self.add_to_fields(&node.data, scanner.since(start), Notation::Object, layer.depth, opened);
         Ok(())
     }
 
@@ -246,14 +246,14 @@ impl<'r> Pass<'r> {
                         layer.landmarks |= landmarks;
                     }
                     if let Some(rank) = roles.time {
-                        pass.reading.offer_time(text, pass.plan.zone, layer.depth, rank);
+                        pass.reading.add_time(text, pass.plan.zone, layer.depth, rank);
                     } else if roles.nanos {
-                        pass.reading.offer_nanos(text);
+                        pass.reading.add_nanos(text);
                     }
                     if opened {
                         pass.object_layer(text.trim_ascii(), layer.depth + 1);
                     }
-                    pass.offer_to_fields(roles, text, scalar.notation, layer.depth, opened);
+                    pass.add_to_fields(roles, text, scalar.notation, layer.depth, opened);
                 },
             );
         }
@@ -270,10 +270,10 @@ impl<'r> Pass<'r> {
 
     /// A wrapper that was opened gives way to a member of the same name inside it.
     #[inline]
-    fn offer_to_fields(&mut self, roles: &Roles, text: &[u8], notation: Notation, depth: usize, opened: bool) {
+    fn add_to_fields(&mut self, roles: &Roles, text: &[u8], notation: Notation, depth: usize, opened: bool) {
         let depth = if opened { usize::MAX - depth } else { depth };
         for &path in &roles.fields {
-            self.reading.offer(path, depth, text, notation);
+            self.reading.add_field(path, depth, text, notation);
         }
     }
 

@@ -64,8 +64,8 @@ impl Pass<'_> {
         {
             match group {
                 Group::Level => severity = severity.max(Severity::from_label(text)),
-                Group::Time => self.reading.offer_time(text, self.plan.zone, depth + 1, 0),
-                Group::Field(path) => self.reading.offer(path, depth + 1, text, Notation::String),
+                Group::Time => self.reading.add_time(text, self.plan.zone, depth + 1, 0),
+                Group::Field(path) => self.reading.add_field(path, depth + 1, text, Notation::String),
             }
         }
         severity
@@ -77,7 +77,7 @@ impl Pass<'_> {
         for (key, value) in logfmt::pairs(line, |key| !paths_of(key).is_empty()) {
             for &path in paths_of(key) {
                 let text = RawStr { bytes: value, escaped: value.contains(&b'\\') }.decode(&mut self.scratch.key);
-                self.reading.offer(path, depth, text, Notation::String);
+                self.reading.add_field(path, depth, text, Notation::String);
             }
         }
     }

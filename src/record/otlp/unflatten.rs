@@ -14,7 +14,7 @@ use crate::record::json::{self, RawStr, Scanner};
 const TELLING_MEMBERS: [&str; 5] = ["severity_number", "severity_text", "observed_timestamp", "resource", "scope"];
 
 /// A member's name, and its value as JSON.
-type Member<'a> = (RawStr<'a>, &'a [u8]);
+type Pair<'a> = (RawStr<'a>, &'a [u8]);
 
 /// Appends a record that `flatten` made, with all that it had. Its annotations become attributes, unless it has one of
 /// that name. Returns false, with nothing appended, for any other record.
@@ -65,7 +65,7 @@ pub fn read_rejection(answer: &[u8]) -> Decoded<Option<&[u8]>> {
     Ok((rejected > 0).then_some(reason))
 }
 
-fn write_record(members: &[Member<'_>], out: &mut Vec<u8>) -> Option<()> {
+fn write_record(members: &[Pair<'_>], out: &mut Vec<u8>) -> Option<()> {
     let log_record = |out: &mut Vec<u8>| {
         write_fields(members, &schema::LOG_RECORD, out)?;
         let attributes = find(members, "attributes").and_then(members_of).unwrap_or_default();
@@ -86,7 +86,7 @@ fn write_record(members: &[Member<'_>], out: &mut Vec<u8>) -> Option<()> {
     })
 }
 
-fn write_fields(members: &[Member<'_>], schema: &Schema, out: &mut Vec<u8>) -> Option<()> {
+fn write_fields(members: &[Pair<'_>], schema: &Schema, out: &mut Vec<u8>) -> Option<()> {
     schema
         .iter()
         .try_for_each(|field| find(members, field.member).map_or(Some(()), |json| write_field(field, json, out)))
@@ -94,7 +94,7 @@ fn write_fields(members: &[Member<'_>], schema: &Schema, out: &mut Vec<u8>) -> O
 
 fn write_object(tag: u32, schema: &Schema, json: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let members = members_of(json)?;
-    let is_known = |(name, _): &Member<'_>| schema.iter().any(|field| field.member.as_bytes() == name.bytes);
+    let is_known = |(name, _): &Pair<'_>| schema.iter().any(|field| field.member.as_bytes() == name.bytes);
     members.iter().all(is_known).then(|| nested(out, tag, |out| write_fields(&members, schema, out)))?
 }
 
@@ -119,7 +119,7 @@ fn write_field(&Field { tag, kind, .. }: &Field, json: &[u8], out: &mut Vec<u8>)
     Some(())
 }
 
-fn write_pair((name, json): &Member<'_>, tag: u32, depth: usize, out: &mut Vec<u8>) -> Option<()> {
+fn write_pair((name, json): &Pair<'_>, tag: u32, depth: usize, out: &mut Vec<u8>) -> Option<()> {
     let mut scratch = Vec::new();
     let key = str::from_utf8(name.decode(&mut scratch)).ok()?;
     let is_escaped =
@@ -159,7 +159,7 @@ fn nested(out: &mut Vec<u8>, tag: u32, write: impl FnOnce(&mut Vec<u8>) -> Optio
     put_message(out, tag, |out| write(out).ok_or_else(|| Undecodable::new("it does not fit OTLP", 0))).ok()
 }
 
-fn members_of(json: &[u8]) -> Option<Vec<Member<'_>>> {
+fn members_of(json: &[u8]) -> Option<Vec<Pair<'_>>> {
     let mut members = Vec::new();
     Scanner::new(json).members(|scanner, key| scanner.raw_value().map(|value| members.push((key.name, value)))).ok()?;
     Some(members)
@@ -173,7 +173,7 @@ fn is_among(name: &RawStr<'_>, names: &[&str]) -> bool {
     names.iter().any(|each| each.as_bytes() == name.bytes)
 }
 
-fn find<'a>(members: &[Member<'a>], wanted: &str) -> Option<&'a [u8]> {
+fn find<'a>(members: &[Pair<'a>], wanted: &str) -> Option<&'a [u8]> {
     members.iter().find(|(name, _)| name.bytes == wanted.as_bytes()).map(|&(_, json)| json)
 }
 

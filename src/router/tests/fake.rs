@@ -13,7 +13,7 @@ use crate::kafka::{
 };
 use crate::metrics::{Registry, RouterMetrics};
 use crate::record::trailer::Trailer;
-use crate::router::committer::{Brokers, Committer, Job, Progress, Report};
+use crate::router::committer::{Brokers, Committer, Job, Report, Stepped};
 use crate::router::outputs::{Outputs, TopicHealth, TopicView};
 use crate::router::poller::{Commits, Poller, Settings, Turn};
 use crate::router::scout::Scout;
@@ -352,9 +352,9 @@ impl Rig {
         let mut thread = self.thread.borrow_mut();
         thread.steps += 1;
         match thread.committer.step(|| self.now.steady).unwrap() {
-            Progress::Finished(report) => thread.report = Some(report),
-            Progress::Working => {}
-            Progress::Waiting => return false,
+            Stepped::Finished(report) => thread.report = Some(report),
+            Stepped::Working => {}
+            Stepped::Waiting => return false,
         }
         true
     }

@@ -16,7 +16,7 @@ pub const PATTERN_BUDGET_BYTES: usize = 128 << 20;
 const PATTERN_SIZES_BYTES: [usize; 3] = [16 << 10, 256 << 10, 8 << 20];
 const MAX_LIST_MIB: u64 = 16;
 
-/// Where a condition stands, which settles the names that have a value by then.
+/// Where a condition stands, which decides the names that have a value by then.
 #[derive(Clone, Copy)]
 pub enum Stage {
     SeverityCases,

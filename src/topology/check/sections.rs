@@ -16,7 +16,7 @@ use crate::topology::description::{
 };
 use crate::topology::yaml::{Key, Node, Value};
 use crate::topology::{
-    Aging, Batch, Case, Example, Field, Lane, Literal, Name, Problem, Rule, ScoreEffect, Start, Topology,
+    Aging, BatchPolicy, Case, Example, Field, Lane, Literal, Name, Problem, Rule, ScoreEffect, Start, Topology,
 };
 
 const MAX_SCORE_VALUE: f64 = 1e9;
@@ -192,11 +192,11 @@ impl Checker<'_> {
         self.choice(node, &[("keyless", Overtake::Keyless), ("all", Overtake::All), ("off", Overtake::Off)])
     }
 
-    fn batch(&mut self, node: &Node) -> Option<Batch> {
-        let batch = self.section::<Batch>(node, "`batch`")?;
+    fn batch(&mut self, node: &Node) -> Option<BatchPolicy> {
+        let batch = self.section::<BatchPolicy>(node, "`batch`")?;
         let count = batch.get("count").and_then(|node| self.whole_number(node, 1.0..=1e9));
         let period = batch.get("period").and_then(|node| self.duration(node));
-        Some(Batch { count, period: period.unwrap_or(Batch::default().period) })
+        Some(BatchPolicy { count, period: period.unwrap_or(BatchPolicy::default().period) })
     }
 
     pub(super) fn aging(&mut self, node: &Node) -> Option<Aging> {
