@@ -2,6 +2,7 @@
 
 mod admin;
 mod consume;
+mod gzip;
 mod internals;
 mod produce;
 mod token;
