@@ -56,7 +56,7 @@ func main() {
 		"idle": idle, "outage": outage, "restart": restart, "storm": storm, "ingest": ingest, "deliver": deliver, "post": post,
 	}[flag.Arg(0)]
 	if measure == nil || flag.NArg() < 2 {
-		fail("usage: run [flags] drain|latency|storm|kills|cases|idle|outage|restart|ingest|deliver|post ROUTER...  (a router is streams, franz, or a logtriage binary with or without :off for overtake: off)")
+		fail("usage: run [flags] drain|latency|storm|kills|cases|idle|outage|restart|ingest|deliver|post ROUTER...  (a router is streams, franz, collector, or a logtriage binary with or without :off for overtake: off)")
 	}
 	*records -= *records % perValue()
 	admin = kadm.NewClient(client())

@@ -41,7 +41,7 @@ func drain(router string, w workload) figures {
 		"peak_mib":             all[0].peakMiB(),
 		"record_bytes":         float64(len(w.value(*records/2, began)) / perValue()),
 	}
-	if *verified && *topology == "default" {
+	if isVerified(router) {
 		t.verify(w, *records)
 	}
 	return result
@@ -127,6 +127,11 @@ func kills(router string, w workload) figures {
 		p.kill()
 	}
 	return figures{"seconds": took.Seconds()}
+}
+
+// isVerified leaves out the Collector, which rewrites each record and may repeat it.
+func isVerified(router string) bool {
+	return *verified && *topology == "default" && router != "collector"
 }
 
 // verify fails unless each record is in its lane once, intact, scored, and in its key's order.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	_ "embed"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,9 +12,12 @@ import (
 	"time"
 )
 
+//go:embed collector.yaml
+var collectorConfig string
+
 type process struct{ *exec.Cmd }
 
-// start runs one replica of a router: "streams", "franz", or the path of a logtriage binary.
+// start runs one replica of a router: "streams", "franz", "collector", or the path of a logtriage binary.
 func (t trial) start(router string, replica int, flags ...string) process {
 	var cmd *exec.Cmd
 	switch router {
@@ -21,6 +25,11 @@ func (t trial) start(router string, replica int, flags ...string) process {
 		cmd = exec.Command("java", "-XX:+UseParallelGC", "-Xms512m", "-Xmx512m", "-cp", cache+"/libs/*:"+cache+"/classes", "StreamsPeer", *brokers, t.input, t.prefix)
 	case "franz":
 		cmd = exec.Command(must(os.Executable()), "-brokers", *brokers, "-partitions", strconv.Itoa(*partitions), "route", t.input, t.prefix, strconv.Itoa(replica))
+	case "collector":
+		config := strings.NewReplacer("BROKERS", *brokers, "INPUT", t.input, "PREFIX", t.prefix).Replace(collectorConfig)
+		path := filepath.Join(cache, t.prefix+".yaml")
+		check(os.WriteFile(path, []byte(config), 0o644))
+		cmd = exec.Command(filepath.Join(cache, "collector"), "--config", path)
 	default:
 		cmd = t.command(router, "run", append(flags, "--metrics-addr", fmt.Sprintf("127.0.0.1:%d", 19464+replica))...)
 	}
