@@ -182,9 +182,9 @@ fn help_has_an_example_for_each_command_and_shows_no_secret() {
 }
 
 #[test]
-fn the_demo_routes_a_posted_record_and_says_what_its_broker_is() {
+fn the_demo_routes_a_post_and_its_fatal_record_passes_the_storm() {
     let mut demo = Command::new(BINARY)
-        .args(["demo", "--ingest-addr", "127.0.0.1:0", "--duration", "4s"])
+        .args(["demo", "--ingest-addr", "127.0.0.1:0", "--duration", "2m", "--rate", "200"])
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
@@ -196,13 +196,12 @@ fn the_demo_routes_a_posted_record_and_says_what_its_broker_is() {
     let mut connection = std::net::TcpStream::connect(address).unwrap();
     write!(connection, "POST /logs HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
 
-    let rest: Vec<_> = lines.collect();
-    assert!(
-        rest.iter().any(|line| line.starts_with("posted → logs-critical") && line.contains("disk failed")),
-        "{rest:?}"
-    );
-    let low = rest.iter().rfind(|line| line.starts_with("low")).unwrap();
-    assert!(low.split_whitespace().nth(4).unwrap().parse::<u32>().unwrap() > 0, "{low}");
+    let seen: Vec<_> = lines.by_ref().take_while(|line| !line.contains("with logtriage    delivered")).collect();
+    let has = |start, part| seen.iter().any(|line| line.starts_with(start) && line.contains(part));
+    assert!(has("posted → logs-critical", "disk failed") && has("search", "DEBUG"), "{seen:#?}");
+    assert!(lines.next().unwrap().contains("in arrival order  still waiting"));
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(demo.id() as i32), nix::sys::signal::SIGINT).unwrap();
+    lines.for_each(drop);
     assert!(demo.wait().unwrap().success());
 }
 

@@ -35,7 +35,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Watch the router work on generated traffic, on a broker in memory
+    /// Watch a fatal record get through a log storm, on a broker in memory
     #[command(after_help = "Example:\n  logtriage demo --duration 30s")]
     Demo(demo::Args),
     /// Route the input topics to the lanes, exactly once

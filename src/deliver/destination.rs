@@ -68,16 +68,21 @@ impl Destination {
             !(is_device && stdout.read(&mut [0]).is_ok_and(|bytes| bytes == 0)),
             "stdout is closed, so every record would be lost; redirect it, or pass --to"
         );
+        Ok(Self::stream(move |lines| stdout.write_all(lines)))
+    }
+
+    /// `write` gets whole lines of JSON, on a thread of its own.
+    pub fn stream(mut write: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static) -> Self {
         let (flights, queue) = mpsc::channel::<(usize, Flight)>();
-        Ok(Self::new(STDOUT_LIMITS, |reporter| {
+        Self::new(STDOUT_LIMITS, |reporter| {
             thread::spawn(move || {
                 for (lane, flight) in queue {
-                    let outcome = stdout.write_all(flight.attempt.parcel.json_lines()).map(|()| Outcome::Whole(Ok(())));
+                    let outcome = write(flight.attempt.parcel.json_lines()).map(|()| Outcome::Whole(Ok(())));
                     reporter.report(Landing { lane, flight, outcome });
                 }
             });
             Sink::Stdout(flights)
-        }))
+        })
     }
 
     pub fn endpoint(endpoint: Endpoint, limits: Limits, runtime: tokio::runtime::Handle) -> Self {

@@ -10,6 +10,7 @@ pub use deliver::{DeliverMetrics, LaneMetrics};
 pub use ingest::IngestMetrics;
 pub use overtake::OvertakeMetrics;
 use prometheus::core::Collector;
+use prometheus::proto::Metric;
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, TextEncoder,
 };
@@ -53,6 +54,18 @@ impl Registry {
     pub fn render(&self, is_ready: bool) -> String {
         self.ready.set(is_ready.into());
         TextEncoder::new().encode_to_string(&self.inner.gather()).unwrap_or_default()
+    }
+
+    /// Each series of a counter or a gauge: its first label's value, and its own.
+    pub fn series(&self, name: &str) -> Vec<(String, f64)> {
+        let name = options(name, "").fq_name();
+        let families = self.inner.gather();
+        let series = families.iter().filter(|family| family.name() == name).flat_map(|family| family.get_metric());
+        let labelled = |series: &Metric| {
+            let label = series.get_label().first().map_or("", |label| label.value());
+            (label.to_owned(), series.get_counter().get_value() + series.get_gauge().get_value())
+        };
+        series.map(labelled).collect()
     }
 
     fn register(&self, collector: impl Collector + 'static) {

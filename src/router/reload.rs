@@ -36,7 +36,7 @@ impl CurrentPlan {
         Self { rules: CurrentRules::new(Arc::clone(&plan.topology)), plan: Arc::new(Mutex::new(plan)) }
     }
 
-    pub(super) fn get(&self) -> Plan {
+    pub fn get(&self) -> Plan {
         self.plan.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 

@@ -1,103 +1,163 @@
-//! The demo's table: what has arrived in each lane, and how long that took.
+//! The demo's screen: that of `top`, between a caption and the fatal record's two waits.
 
-use std::io::IsTerminal;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
+use console::{Term, style, truncate_str};
+use indicatif::HumanCount;
 
-use super::traffic::SENT_MEMBER;
+use super::story::{Act, STORM_RATE, Story, Wait, capacity};
+use super::traffic::STORM_SERVICE;
 use crate::cli::print;
-use crate::record::trailer::Trailer;
-use crate::terminal::{Table, excerpt};
+use crate::kafka::GroupMember;
+use crate::metrics::Registry;
+use crate::overview::{LaneSummary, Screen, Senders, Snapshot};
+use crate::record::Record;
+use crate::rules::Classifier;
 use crate::topology::Topology;
 
-/// Posts beyond this many between two drawings are counted, not shown.
-const MAX_POSTS_SHOWN: usize = 20;
-
-#[derive(Default)]
-struct Row {
-    name: String,
-    topic: String,
-    commit: String,
-    records: u64,
-    timed: i64,
-    total_wait_ms: i64,
-    longest_wait_ms: i64,
-}
+const PERIOD: Duration = Duration::from_secs(1);
+/// Output that is not a terminal gets only one screen in this many, and each that has a new caption.
+const PLAIN_EVERY: u64 = 5;
+const PLAIN_SIZE: (u16, u16) = (100, 80);
+const POSTS_SHOWN: usize = 2;
 
 pub struct Board {
-    rows: Vec<Row>,
-    posts: Vec<String>,
-    on_terminal: bool,
-    drawn_at: Option<Instant>,
+    topology: Arc<Topology>,
+    /// The broker in memory stores no transactional offsets, so the figures come from the metrics.
+    router: Registry,
+    delivery: Registry,
+    classifier: Classifier,
+    senders: Senders,
+    sent: u64,
+    routed: BTreeMap<String, f64>,
+    screen: Screen,
+    terminal: Option<Term>,
+    posts: VecDeque<String>,
+    looked_at: Instant,
+    looks: u64,
+    caption: String,
+    lines_drawn: usize,
 }
 
 impl Board {
-    pub fn new(topology: &Topology) -> Self {
-        let row = |name: &str, topic: &str, commit| Row {
-            name: name.to_owned(),
-            topic: topic.to_owned(),
-            commit,
-            ..Row::default()
-        };
-        let lanes = topology
-            .lanes
-            .iter()
-            .filter_map(|lane| Some(row(&lane.name, lane.topic.as_ref()?, lane.batch.to_string())));
-        let dead_letters =
-            row("dead letters", &topology.dead_letter, crate::topology::BatchPolicy::default().to_string());
+    pub fn new(topology: Arc<Topology>, router: Registry, delivery: Registry, now: Instant) -> Self {
         Self {
-            rows: lanes.chain([dead_letters]).collect(),
-            posts: Vec::new(),
-            on_terminal: std::io::stdout().is_terminal(),
-            drawn_at: None,
+            classifier: Classifier::new(Arc::clone(&topology)),
+            senders: Senders::new(&topology, None),
+            sent: 0,
+            routed: BTreeMap::new(),
+            screen: Screen::new(console::colors_enabled(), Duration::MAX, Some("service".to_owned())),
+            terminal: Some(Term::stdout()).filter(Term::is_term),
+            posts: VecDeque::new(),
+            looked_at: now,
+            looks: 0,
+            caption: String::new(),
+            lines_drawn: 0,
+            topology,
+            router,
+            delivery,
         }
     }
 
-    pub fn arrived(&mut self, topic: &str, value: &[u8]) {
-        let Some(row) = self.rows.iter_mut().find(|row| row.topic == topic) else { return };
-        row.records += 1;
-        if let Some(sent_ms) =
-            serde_json::from_slice::<serde_json::Value>(value).ok().and_then(|record| record[SENT_MEMBER].as_i64())
-        {
-            let wait_ms = Utc::now().timestamp_millis().saturating_sub(sent_ms).clamp(0, i32::MAX.into());
-            (row.timed, row.total_wait_ms, row.longest_wait_ms) =
-                (row.timed + 1, row.total_wait_ms + wait_ms, row.longest_wait_ms.max(wait_ms));
-        } else if self.posts.len() < MAX_POSTS_SHOWN {
-            let score = Trailer::read(value).map(|trailer| format!(", score {}", trailer.score)).unwrap_or_default();
-            self.posts.push(format!("posted → {topic}{score}: {}\n", excerpt(value, 200)));
-        }
+    pub fn count_sent(&mut self, record: &str) {
+        self.sent += 1;
+        self.classifier.classify_each(&Record::new(record.as_bytes()), Utc::now(), |it| self.senders.count(&it, 1.0));
     }
 
-    /// A terminal has its table redrawn in place. Anything else gets a new one now and then.
-    pub fn draw(&mut self, last: bool) -> anyhow::Result<()> {
-        let period = Duration::from_millis(if self.on_terminal { 200 } else { 5_000 });
-        let due = last || self.drawn_at.is_none_or(|time| time.elapsed() >= period);
-        if !due && self.posts.is_empty() {
+    pub fn show_post(&mut self, line: String) -> anyhow::Result<()> {
+        if self.terminal.is_none() {
+            return print(line + "\n");
+        }
+        self.posts.push_back(line);
+        self.posts.drain(..self.posts.len().saturating_sub(POSTS_SHOWN));
+        Ok(())
+    }
+
+    pub fn is_due(&self, now: Instant) -> bool {
+        now >= self.looked_at + PERIOD
+    }
+
+    /// A terminal has its screen redrawn in place.
+    pub fn draw(&mut self, story: &Story, fatal_wait: Option<Wait>, now: Instant, last: bool) -> anyhow::Result<()> {
+        let (rows, columns) = self.terminal.as_ref().map_or(PLAIN_SIZE, Term::size);
+        let snapshot = self.look(now);
+        let top = self.screen.draw(&snapshot, columns.into());
+        let has_news = std::mem::replace(&mut self.caption, caption(story, now)) != self.caption;
+        if self.terminal.is_none() && !(last || has_news || self.looks.is_multiple_of(PLAIN_EVERY)) {
             return Ok(());
         }
-        let posts: String = self.posts.drain(..).collect();
-        if !due && !self.on_terminal {
-            return print(posts);
-        }
-        let mut table = Table::default();
-        table.row([&"lane", &"topic", &"commit", &"records", &"mean ms", &"worst ms"]);
-        for row in &self.rows {
-            table.row([
-                &row.name,
-                &row.topic,
-                &row.commit,
-                &row.records,
-                &(row.total_wait_ms / row.timed.max(1)),
-                &row.longest_wait_ms,
-            ]);
-        }
-        let erase = if self.on_terminal && self.drawn_at.is_some() {
-            format!("\r\x1b[{}A\x1b[J", self.rows.len() + 2)
-        } else {
-            String::new()
+        let head = [format!("{:>2} s  {}", story.elapsed(now).as_secs(), style(&self.caption).bold()), String::new()];
+        let foot: Vec<_> = waits(story, fatal_wait, now).into_iter().chain(self.posts.iter().cloned()).collect();
+        let room = usize::from(rows).saturating_sub(head.len() + foot.len() + 1);
+        let lines: Vec<_> = head.into_iter().chain(top.into_iter().take(room)).chain(foot).collect();
+        let erase = match std::mem::replace(&mut self.lines_drawn, lines.len()) {
+            drawn @ 1.. if self.terminal.is_some() => format!("\r\x1b[{drawn}A\x1b[J"),
+            _ => "\n".to_owned(),
         };
-        self.drawn_at = Some(Instant::now());
-        print(format_args!("{erase}{posts}{table}\n"))
+        print(lines.iter().fold(erase, |text, line| text + &truncate_str(line, columns.into(), "…") + "\n"))
     }
+
+    fn look(&mut self, now: Instant) -> Snapshot {
+        self.looks += 1;
+        let seconds = (now - std::mem::replace(&mut self.looked_at, now)).as_secs_f64();
+        let before =
+            std::mem::replace(&mut self.routed, self.router.series("routed_records_total").into_iter().collect());
+        let delivered = self.delivery.series("deliver_records_total").into_iter().collect();
+        let lane = |(name, topic): (&String, &String)| {
+            let [routed, before, delivered] =
+                [&self.routed, &before, &delivered].map(|counts| counts.get(name).copied().unwrap_or_default());
+            LaneSummary {
+                name: name.clone(),
+                topic: topic.clone(),
+                per_second: (routed - before) / seconds,
+                deliver_backlog: Some((routed - delivered) as i64),
+            }
+        };
+        let lanes = self.topology.lanes.iter().filter_map(|lane| Some((&lane.name, lane.topic.as_ref()?)));
+        let values = |name| self.router.series(name).into_iter().map(|(_, value)| value);
+        let dead_letters = self.router.series("dead_letters_total").into_iter();
+        let input_per_second = std::mem::take(&mut self.sent) as f64 / seconds;
+        Snapshot {
+            group: self.topology.input.group.clone(),
+            members: Some(vec![GroupMember { name: "demo".to_owned(), host: String::new(), partitions: 0 }]),
+            input_per_second,
+            backlog_records: values("input_lag_records").sum::<f64>() as i64,
+            backlog_seconds: values("input_lag_seconds").fold(0.0, f64::max),
+            ahead_records: values("overtake_listed_offsets").sum::<f64>() as usize,
+            lanes: lanes.map(lane).collect(),
+            dead_letters: dead_letters.filter(|&(_, n)| n > 0.0).map(|(reason, n)| (reason, n as u64)).collect(),
+            senders: self.senders.take(input_per_second),
+        }
+    }
+}
+
+fn caption(story: &Story, now: Instant) -> String {
+    let [calm, capacity, storm] =
+        [story.calm_rate, capacity(story.calm_rate), STORM_RATE].map(|rate| HumanCount(rate.into()));
+    match story.act(now) {
+        Act::Calm => format!("Calm: {calm} records a second, for a destination that takes {capacity}."),
+        Act::Storm => format!("Storm: `{STORM_SERVICE}` adds {storm} a second, and the destination falls behind."),
+        Act::Backlog => "The storm is over. Its records wait behind those that matter more.".to_owned(),
+        Act::Over => "Calm again. Ctrl-C ends the demo.".to_owned(),
+    }
+}
+
+fn waits(story: &Story, fatal_wait: Option<Wait>, now: Instant) -> Vec<String> {
+    let Some((by_priority, in_order)) = fatal_wait.zip(story.fatal_wait_in_arrival_order(now)) else {
+        return Vec::new();
+    };
+    let words = |wait| match wait {
+        Wait::Over(time) => format!("delivered after {:.3} s", time.as_secs_f64()),
+        Wait::Lasting(time) => format!("still waiting after {:.0} s", time.as_secs_f64()),
+    };
+    let behind = story.ahead_of_fatal().map(|ahead| format!(", behind {} records", HumanCount(ahead)));
+    vec![
+        String::new(),
+        "In the middle of the storm, `payments` logged one fatal record:".to_owned(),
+        format!("  with logtriage    {}", style(words(by_priority)).green().bold()),
+        format!("  in arrival order  {}", style(words(in_order) + &behind.unwrap_or_default()).red().bold()),
+    ]
 }

@@ -1,27 +1,40 @@
-//! `logtriage demo`: the real router and ingest, on a broker in memory.
+//! `logtriage demo`: a storm through the real router, ingest and delivery, on a broker in memory.
 
 mod board;
+mod story;
 mod traffic;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::iter::repeat_with;
+use std::net::{SocketAddr, TcpListener};
 use std::ops::ControlFlow;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, ensure};
+use memchr::memmem;
 
 use super::options::{TopologyOption, address, size};
 use super::print;
 use super::run::{DEFAULT_MAX_BODY, DEFAULT_MEMORY};
+use crate::deliver::{self, Delivery, Destination};
 use crate::ingest::{self, Ingest};
-use crate::kafka::{Cluster, Connection, InMemoryBroker, Partition, Prefetch, Publisher, RangeReader};
-use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
+use crate::kafka::{Cluster, Connection, InMemoryBroker, Partition, Prefetch, Publisher, RangeReader, Receipt};
+use crate::metrics::{DeliverMetrics, IngestMetrics, Registry, RouterMetrics};
+use crate::record::trailer::Trailer;
 use crate::router::{CurrentPlan, Plan, Router, Topics};
 use crate::service::{LogFormat, Service, Status, listen, start_logging};
+use crate::terminal::excerpt;
+use crate::topology::Start;
 use board::Board;
+use story::Story;
 
 const PARTITIONS: i32 = 3;
-const TICK: Duration = Duration::from_millis(20);
+const TICK: Duration = Duration::from_millis(10);
+/// Posts beyond this many in one tick are routed, and not shown.
+const MAX_POSTS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +43,7 @@ pub struct Args {
     /// Stop after this much traffic, such as 30s [default: run until Ctrl-C]
     #[arg(long, env = "LOGTRIAGE_DURATION", value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
-    /// Generated records a second
+    /// Records a second of calm traffic
     #[arg(long, env = "LOGTRIAGE_RATE", value_name = "N", default_value = "2000", value_parser = clap::value_parser!(u32).range(..=20_000))]
     rate: u32,
     /// Take POST /logs, /events and /v1/logs on this loopback address
@@ -41,87 +54,168 @@ pub struct Args {
     metrics_addr: Option<SocketAddr>,
 }
 
+struct Demo<'a> {
+    args: &'a Args,
+    plan: CurrentPlan,
+    connection: Connection,
+    service: Service,
+    router_registry: Registry,
+    delivery_registry: Registry,
+    fatal_delivered_at: Arc<OnceLock<Instant>>,
+}
+
 pub fn run(args: &Args) -> anyhow::Result<()> {
     start_logging(LogFormat::Text, tracing::Level::ERROR);
-    anyhow::ensure!(
+    ensure!(
         args.ingest_addr.ip().is_loopback(),
         "the demo takes no token, so --ingest-addr must be a loopback address"
     );
     let topology = args.topology.load_tested()?;
     let (listener, broker) = (listen(args.ingest_addr, "--ingest-addr")?, InMemoryBroker::start()?);
     let create = |name: &String| broker.create(name, PARTITIONS);
+    let lanes = topology.lanes.iter().filter_map(|lane| lane.topic.as_ref());
     let topics = Topics {
         inputs: topology.input.topics.iter().map(create).collect::<Result<_, _>>()?,
-        lanes: topology.lanes.iter().filter_map(|lane| lane.topic.as_ref()).map(create).collect::<Result<_, _>>()?,
+        lanes: lanes.chain(topology.copies.iter().map(|copy| &copy.topic)).map(create).collect::<Result<_, _>>()?,
         dead_letter: create(&topology.dead_letter)?,
         starts: HashMap::new(),
     };
-    let (connection, service, registry) = (broker.connection()?, Service::start()?, Registry::new(&topology));
-    args.metrics_addr.map(|address| service.serve_metrics(address, registry.clone())).transpose()?;
+    let demo = Demo {
+        args,
+        connection: broker.connection()?,
+        service: Service::start()?,
+        router_registry: Registry::new(&topology),
+        delivery_registry: Registry::new(&topology),
+        fatal_delivered_at: Arc::default(),
+        plan: CurrentPlan::new(Plan { topology, topics }),
+    };
+    args.metrics_addr.map(|address| demo.service.serve_metrics(address, demo.router_registry.clone())).transpose()?;
     print(format_args!(
         "This demo's Kafka broker is in memory: it keeps nothing and cannot show exactly-once.\n\
-         The router and the ingest are the ones that `logtriage run` uses on a real cluster.\n\n\
+         All else is the code of `logtriage run` and `deliver`, measured as it runs.\n\n\
          Post a record of your own, and see where it goes:\n  \
-         curl -X POST {}/logs -d '{{\"severity\":\"CRITICAL\",\"message\":\"disk failed\"}}'\n\n",
+         curl {}/logs -d '{{\"severity\":\"CRITICAL\",\"message\":\"disk failed\"}}'\n\n",
         listener.local_addr()?
     ))?;
-    let default_size = |text| size::<0, 4096>(text).map_err(anyhow::Error::msg);
-    let settings = ingest::Settings { tokens: Vec::new(), max_body_bytes: default_size(DEFAULT_MAX_BODY)? };
-    let plan = CurrentPlan::new(Plan { topology: Arc::clone(&topology), topics: topics.clone() });
-    let (rules, ends) = (plan.rules.clone(), [&topics.inputs[0], &topics.dead_letter]);
-    service
-        .serve(listener, Ingest::new(settings, &connection, ends, rules, IngestMetrics::new(&registry))?.routes())?;
-
-    let board = Arc::new(Mutex::new(Board::new(&topology)));
-    watch_outputs(connection.clone(), &topics, Arc::clone(&board));
-    let (publisher, cluster) =
-        (Publisher::new(&connection, &topics.inputs[0])?, Cluster::reach(&connection, &topology.input.group)?);
-    let router = Router {
-        connection,
-        plan,
-        instance: "demo".to_owned(),
-        memory_bytes: default_size(DEFAULT_MEMORY)?,
-        max_inflated_bytes: Prefetch::DEFAULT_MAX_INFLATED_BYTES,
-        metrics: RouterMetrics::new(&registry),
-        status: Arc::clone(&service.status),
-    };
-    let draw = |last| board.lock().unwrap_or_else(PoisonError::into_inner).draw(last);
-    thread::scope(|scope| {
-        scope.spawn(|| generate(args, &publisher, &service.status, || draw(false)));
-        let routed = router.run(cluster);
-        service.status.stop();
-        routed
-    })?;
-    draw(true)
+    demo.take_posts(listener)?;
+    demo.play()
 }
 
-/// Reads the lanes back, for as long as the process lives.
-fn watch_outputs(connection: Connection, topics: &Topics, board: Arc<Mutex<Board>>) {
+impl Demo<'_> {
+    /// Whichever of the three parts ends first stops the others.
+    fn play(&self) -> anyhow::Result<()> {
+        let (status, (started, delivery_status)) = (&self.service.status, mpsc::channel());
+        let then_stop = |result| (result, status.stop()).0;
+        thread::scope(|scope| {
+            let delivery = scope.spawn(|| then_stop(self.deliver(started)));
+            let delivery_status: Arc<Status> = delivery_status.recv()?;
+            let both = [Arc::clone(status), Arc::clone(&delivery_status)];
+            let story = scope.spawn(move || then_stop(self.tell_story(&both)));
+            let routed = then_stop(self.route());
+            delivery_status.stop();
+            [delivery, story].into_iter().fold(routed, |result, part| {
+                result.and(part.join().unwrap_or_else(|_| Err(anyhow!("a part of the demo has crashed"))))
+            })
+        })
+    }
+
+    fn take_posts(&self, listener: TcpListener) -> anyhow::Result<()> {
+        let settings = ingest::Settings { tokens: Vec::new(), max_body_bytes: default_size(DEFAULT_MAX_BODY)? };
+        let (topics, metrics) = (self.plan.get().topics, IngestMetrics::new(&self.router_registry));
+        let ends = [&topics.inputs[0], &topics.dead_letter];
+        let ingest = Ingest::new(settings, &self.connection, ends, self.plan.rules.clone(), metrics)?;
+        self.service.serve(listener, ingest.routes())
+    }
+
+    fn route(&self) -> anyhow::Result<()> {
+        let router = Router {
+            connection: self.connection.clone(),
+            plan: self.plan.clone(),
+            instance: "demo".to_owned(),
+            memory_bytes: default_size(DEFAULT_MEMORY)?,
+            max_inflated_bytes: Prefetch::DEFAULT_MAX_INFLATED_BYTES,
+            metrics: RouterMetrics::new(&self.router_registry),
+            status: Arc::clone(&self.service.status),
+        };
+        router.run(Cluster::reach(&self.connection, &self.plan.get().topology.input.group)?)
+    }
+
+    /// As `deliver --rate` does, to a destination that only looks out for the fatal record.
+    fn deliver(&self, started: Sender<Arc<Status>>) -> anyhow::Result<()> {
+        let (Plan { topology, topics }, status) = (self.plan.get(), Arc::new(Status::new()));
+        started.send(Arc::clone(&status))?;
+        let (group, fatal_delivered_at) = (deliver::default_group(&topology), Arc::clone(&self.fatal_delivered_at));
+        let destination = Destination::stream(move |lines| {
+            if memmem::find(lines, traffic::FATAL_MESSAGE.as_bytes()).is_some() {
+                fatal_delivered_at.get_or_init(Instant::now);
+            }
+            Ok(())
+        });
+        let delivery = Delivery {
+            connection: &self.connection,
+            topology: &topology,
+            lanes: topology.lanes.iter().filter(|lane| lane.topic.is_some()).zip(topics.lanes).collect(),
+            instance: None,
+            start: Start::Earliest,
+            records_per_second: Some(story::capacity(self.args.rate)),
+            metrics: DeliverMetrics::new(&self.delivery_registry, &group),
+            group,
+            status,
+        };
+        delivery.run(Cluster::reach(&self.connection, &delivery.group)?, &destination)
+    }
+
+    /// Sends the traffic and draws the screen, from when the other parts are ready.
+    fn tell_story(&self, parts: &[Arc<Status>]) -> anyhow::Result<()> {
+        let (Plan { topology, topics }, status) = (self.plan.get(), &self.service.status);
+        let (publisher, (receipt, _)) = (Publisher::new(&self.connection, &topics.inputs[0])?, Receipt::new(()));
+        let posts = watch_posts(self.connection.clone(), &topics);
+        while parts.iter().any(|part| part.readiness().is_err()) && !status.is_stopping() {
+            thread::sleep(TICK);
+        }
+        let mut story = Story::new(self.args.rate, Instant::now());
+        let mut board =
+            Board::new(topology, self.router_registry.clone(), self.delivery_registry.clone(), Instant::now());
+        loop {
+            thread::sleep(TICK);
+            let now = Instant::now();
+            let due = story.advance(now);
+            let kinds: [(fn() -> String, _); 3] =
+                [(traffic::calm, due.calm), (traffic::storm, due.storm), (traffic::fatal, due.fatal)];
+            for record in kinds.into_iter().flat_map(|(make, count)| repeat_with(make).take(count as usize)) {
+                publisher.send(record.as_bytes(), &[], &receipt);
+                board.count_sent(&record);
+            }
+            posts.try_iter().try_for_each(|line| board.show_post(line))?;
+            let is_last = status.is_stopping() || self.args.duration.is_some_and(|it| story.elapsed(now) >= it);
+            if is_last || board.is_due(now) {
+                board.draw(&story, story.fatal_wait(self.fatal_delivered_at.get().copied(), now), now, is_last)?;
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn default_size(text: &str) -> anyhow::Result<usize> {
+    size::<0, 4096>(text).map_err(anyhow::Error::msg)
+}
+
+/// Gives a line for each record that reaches a topic and was not generated, for as long as the process lives.
+fn watch_posts(connection: Connection, topics: &Topics) -> Receiver<String> {
     let partitions = topics.outputs().flat_map(|topic| Partition::all_of(&topic.name, topic.partitions));
     let ranges: Vec<_> = partitions.map(|partition| (partition, 0..i64::MAX)).collect();
+    let (lines, posts) = mpsc::sync_channel(MAX_POSTS_SHOWN);
     thread::spawn(move || {
         RangeReader::new(&connection, "logtriage-demo").without_deadline().read(&ranges, |index, message| {
-            board
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .arrived(&ranges[index].0.topic, message.value.unwrap_or_default());
+            let value = message.value.unwrap_or_default();
+            if memmem::find(value, traffic::MARK.as_bytes()).is_none() {
+                let score = Trailer::read(value).map(|it| format!(", score {}", it.score)).unwrap_or_default();
+                let _ = lines.try_send(format!("posted → {}{score}: {}", ranges[index].0.topic, excerpt(value, 200)));
+            }
             ControlFlow::Continue(())
         })
     });
-}
-
-/// Sends traffic from when the router is ready until the duration is over, and then stops the router.
-fn generate(args: &Args, publisher: &Publisher, status: &Status, draw: impl Fn() -> anyhow::Result<()>) {
-    while status.readiness().is_err() && !status.is_stopping() {
-        thread::sleep(TICK);
-    }
-    let (began, mut sent) = (Instant::now(), 0);
-    let (receipt, _) = crate::kafka::Receipt::new(());
-    while !status.is_stopping() && args.duration.is_none_or(|duration| began.elapsed() < duration) && draw().is_ok() {
-        let due = (began.elapsed().as_secs_f64() * f64::from(args.rate)) as u64;
-        (sent..due).for_each(|_| publisher.send(traffic::record().as_bytes(), &[], &receipt));
-        sent = due;
-        thread::sleep(TICK);
-    }
-    status.stop();
+    posts
 }
