@@ -200,6 +200,12 @@ impl Batch {
                     let mut part = |bytes| if bytes == ABSENT { None } else { rest.split_off(..bytes as usize) };
                     let (key, headers, value) =
                         (part(entry.key_bytes), part(entry.header_bytes), part(entry.value_bytes));
+                    if key.is_some() || entry.header_bytes > 0 {
+                        // Unlike values, keys and headers are read on this core, and the next record's begin here.
+                        for distance in [0, 64] {
+                            branches::prefetch_read_data::<u8, 0>(rest.as_ptr().wrapping_add(distance));
+                        }
+                    }
                     let partition = if key.is_some() { entry.input_partition % partitions } else { keyless_partition };
                     Outgoing {
                         topic,

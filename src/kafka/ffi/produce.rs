@@ -101,6 +101,8 @@ impl<C: DeliveryReports> BatchProducer<C> {
         limits: WriteLimits,
         meanwhile: impl FnOnce(&BaseProducer<C>),
     ) -> Result<Self, Undelivered> {
+        // librdkafka would otherwise read the clock for each record that has headers.
+        let now_ms = chrono::Utc::now().timestamp_millis();
         for record in records {
             let has_headers = !record.headers.packed().is_empty();
             if has_headers || self.run_target != (record.topic, record.partition) || self.run.len() == RECORDS_PER_CALL
@@ -109,7 +111,7 @@ impl<C: DeliveryReports> BatchProducer<C> {
                 self.run_target = (record.topic, record.partition);
             }
             if has_headers {
-                while !self.accepted(self.send_with_headers(&record), limits)? {}
+                while !self.accepted(self.send_with_headers(&record, now_ms), limits)? {}
             } else {
                 self.run.push(message(&record));
             }
@@ -142,7 +144,7 @@ impl<C: DeliveryReports> BatchProducer<C> {
     }
 
     /// The array call takes no headers.
-    fn send_with_headers(&self, record: &Outgoing<'_>) -> RDKafkaRespErr {
+    fn send_with_headers(&self, record: &Outgoing<'_>, timestamp_ms: i64) -> RDKafkaRespErr {
         let message = message(record);
         // SAFETY: header names and values are copied, each argument has the type that its tag asks for, and
         // librdkafka takes over `headers` only if it succeeds. See `write_all` for the value.
@@ -160,6 +162,7 @@ impl<C: DeliveryReports> BatchProducer<C> {
                 Argument::RD_KAFKA_VTYPE_KEY, message.key, message.key_len,
                 Argument::RD_KAFKA_VTYPE_VALUE, message.payload, message.len,
                 Argument::RD_KAFKA_VTYPE_HEADERS, headers,
+                Argument::RD_KAFKA_VTYPE_TIMESTAMP, timestamp_ms,
                 Argument::RD_KAFKA_VTYPE_END,
             );
             if outcome != NO_ERROR {
