@@ -62,7 +62,7 @@ fn reader(criterion: &mut Criterion) {
 
 fn rules(criterion: &mut Criterion) {
     measure(criterion, "rules/default", include_str!("../topology/default.yaml"), &records(200), false);
-    // The field differs in every record, so that no ruling is remembered and every record meets the table.
+    // The field differs in every record, so that no scoring is cached and every record meets the table.
     let distinct: Vec<_> = (records(200).iter().cycle().take(50_000).enumerate())
         .map(|(n, record)| {
             record.replace(r#""event_type":""#, &format!(r#""number":{},"event_type":"service{}."#, n * 7, n * 7))

@@ -6,7 +6,7 @@ use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::{Value, json};
 
 use crate::support::trial::{Trial, header, json_of, noise};
-use crate::support::{PATIENCE, project_bytes};
+use crate::support::{TIMEOUT, project_bytes};
 
 fn envelope(records: impl Iterator<Item = Value>) -> String {
     json!({ "resourceLogs": [{ "scopeLogs": [{ "logRecords": Vec::from_iter(records) }] }] }).to_string()
@@ -27,7 +27,7 @@ fn each_record_of_the_collectors_request_gets_its_lane_with_the_key_the_headers_
         (trial.producer(&[]), trial.topic("raw"), project_bytes("tests/data/collector-request.binpb"));
     let headers = OwnedHeaders::new().insert(Header { key: "tenant", value: Some("acme") });
     producer.send(BaseRecord::to(&topic).partition(2).key("k").payload(&request).headers(headers)).unwrap();
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     let _router = trial.router(&[]);
     trial.await_routed();
 

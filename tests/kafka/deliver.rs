@@ -64,7 +64,7 @@ fn clean_stops_and_rebalances_repeat_nothing() {
                 .send(rdkafka::producer::BaseRecord::<(), _>::to(&topic).partition(id as i32 % 4).payload(&scored(id)))
                 .unwrap();
         }
-        rdkafka::producer::Producer::flush(&producer, crate::support::PATIENCE).unwrap();
+        rdkafka::producer::Producer::flush(&producer, crate::support::TIMEOUT).unwrap();
         let start = |rate| trial.deliver(&[&["--rate", rate, "--lanes", "low"], protocol].concat());
         let (mut first, mut output) = (start("300"), String::new());
         for _ in 0..2 {

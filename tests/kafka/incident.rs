@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::support::process::Process;
 use crate::support::trial::{LANES, PARTITIONS, Trial, id_of, json_of, payload};
 use crate::support::webhook::Endpoint;
-use crate::support::{PATIENCE, SLOW_READER, eventually, wait_until};
+use crate::support::{SLOW_READER, TIMEOUT, eventually, wait_until};
 
 const TOP_LANE: &str = "batch: { count: 1 }";
 const LOW_LANE: &str = "  - name: low\n";
@@ -222,7 +222,7 @@ fn replay_skips_what_retention_may_have_removed_and_audit_takes_a_window() {
         let value = payload(id);
         producer.send(BaseRecord::<(), _>::to(&topic).partition(0).payload(&value).timestamp(hour_ago_ms)).unwrap();
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     let _router = trial.router(&[]).ready();
     trial.send_ids(100..150);
     trial.await_routed();

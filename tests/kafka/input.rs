@@ -10,7 +10,7 @@ use rdkafka::{Message, Offset};
 
 use crate::support::cluster::{Cluster, Extras};
 use crate::support::trial::{Trial, payload};
-use crate::support::{PATIENCE, PROTOCOLS};
+use crate::support::{PROTOCOLS, TIMEOUT};
 
 /// Repeats one stack trace through Kafka's Java producer, whose zstd frames do not say what they inflate to.
 fn crash_loop(trial: &Trial, record_bytes: usize, records: usize, settings: &str) {
@@ -77,7 +77,7 @@ fn segment_bytes(trial: &Trial) -> usize {
 pub fn corrupt_a_batch(trial: &Trial) {
     let (producer, topic) = (trial.producer(&[("compression.type", "none")]), trial.topic("raw"));
     producer.send(BaseRecord::<(), _>::to(&topic).partition(0).payload(&payload(1_000_000))).unwrap();
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     let place = segment_bytes(trial) - 10;
     trial.cluster.host.run(&format!("printf X | dd of={} bs=1 seek={place} conv=notrunc", segment(trial)));
 }
@@ -161,7 +161,7 @@ fn a_record_with_more_headers_than_librdkafka_reads_is_counted_and_kept_whole() 
     let headers = (0..100_001).fold(OwnedHeaders::new(), |all, _| all.insert(Header { key: "k", value: Some("v") }));
     let (producer, topic, value) = (trial.producer(&[]), trial.topic("raw"), payload(0));
     producer.send(BaseRecord::<(), _>::to(&topic).partition(0).payload(&value).headers(headers)).unwrap();
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     let router = trial.router(&[]);
     assert_eq!(trial.assert_exactly_once(), 1);
     router.await_metric("truncated_records_total", 1);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::process::logtriage;
 use crate::support::trial::{Trial, json_of};
-use crate::support::{PATIENCE, project_file};
+use crate::support::{TIMEOUT, project_file};
 
 fn stored(trial_name: &str) -> Value {
     serde_json::from_str(&project_file("tests/data/0.1.0/kafka.json").replace("logs-raw", &format!("{trial_name}-raw")))
@@ -26,7 +26,7 @@ fn restore(trial: &Trial, stored: &Value) {
             producer.send(BaseRecord::<(), _>::to(&topic).partition(0).payload(&value).headers(headers)).unwrap();
         }
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     for (suffix, group) in [("raw", trial.name.clone()), ("low", format!("{}-deliver.low", trial.name))] {
         let committed = &stored["offsets"][suffix];
         trial.commit_offset(

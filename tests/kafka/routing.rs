@@ -11,7 +11,7 @@ use rdkafka::{Message, Offset};
 use serde_json::{Value, json};
 
 use crate::support::trial::{LANES, Trial, header, json_of, noise, payload};
-use crate::support::{PATIENCE, PROTOCOLS, project_file, wait_until};
+use crate::support::{PROTOCOLS, TIMEOUT, project_file, wait_until};
 
 #[test]
 fn two_replicas_route_exactly_once_while_they_are_killed() {
@@ -26,7 +26,7 @@ fn two_replicas_route_exactly_once_while_they_are_killed() {
         wait_until("routing goes on", || trial.committed() > before);
         let port = replicas.remove(0).port;
         replicas.push(trial.start_on("run", port, &arguments));
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     }
     assert_eq!(trial.assert_exactly_once(), RECORDS as usize);
 }
@@ -72,7 +72,7 @@ fn keys_and_headers_pass_through_and_the_timestamp_is_new() {
     for record in [record().key(b"\0\xff"), record().key(b"").headers(headers), record().key(b"last")] {
         producer.send(record).unwrap();
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     let _router = trial.router(&[]);
     trial.await_routed();
 
@@ -107,7 +107,7 @@ fn null_blank_and_binary_values_become_dead_letters_as_they_are() {
     for payload in values {
         producer.send(BaseRecord::<str, [u8]> { payload, ..BaseRecord::to(&topic).partition(0).key("k") }).unwrap();
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     let router = trial.router(&[]);
     trial.await_routed();
 
@@ -158,7 +158,7 @@ fn no_key_header_or_size_can_stall_a_partition() {
         .send(record(&second).headers(OwnedHeaders::new().insert(Header { key: "big", value: Some(&big) })))
         .unwrap();
     producer.send(record(&binary).key(&big)).unwrap();
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     let _router = trial.router(&[]);
     trial.await_routed();
 
@@ -195,12 +195,12 @@ fn markers_and_aborted_input_leave_no_lag_and_an_idle_replica_starts_no_transact
     let trial = Trial::new();
     let router = trial.router(&[]).ready();
     let producer = trial.producer(&[("transactional.id", &trial.topic("input"))]);
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     for (ids, commit) in [(0..50, true), (50..100, false), (100..150, true), (150..200, false)] {
         producer.begin_transaction().unwrap();
         trial.queue_ids(&producer, ids);
-        producer.flush(PATIENCE).unwrap();
-        if commit { producer.commit_transaction(PATIENCE) } else { producer.abort_transaction(PATIENCE) }.unwrap();
+        producer.flush(TIMEOUT).unwrap();
+        if commit { producer.commit_transaction(TIMEOUT) } else { producer.abort_transaction(TIMEOUT) }.unwrap();
     }
     wait_until("the last marker is written", || {
         trial.ends(&trial.topic("raw")).is_some_and(|ends| ends.iter().sum::<i64>() == 216)

@@ -7,7 +7,7 @@ use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::host::Host;
-use super::{PATIENCE, free_port};
+use super::{TIMEOUT, free_port};
 
 /// Short sessions, so that faults are over quickly.
 const SETTINGS: &str = "process.roles=broker,controller
@@ -166,7 +166,7 @@ impl Cluster {
                     && partitions.all(|partition| partition.isr().len() == partition.replicas().len())
             })
         };
-        let deadline = std::time::Instant::now() + PATIENCE;
+        let deadline = std::time::Instant::now() + TIMEOUT;
         while !self.ports.iter().all(is_whole) {
             assert!(std::time::Instant::now() < deadline, "Kafka did not start:\n{}", self.host.run("cat *.log"));
             std::thread::sleep(Duration::from_millis(200));

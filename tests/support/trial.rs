@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 use super::process::{Process, logtriage};
-use super::{PATIENCE, eventually, free_port, project_file, wait_until};
+use super::{TIMEOUT, eventually, free_port, project_file, wait_until};
 
 pub const LANES: [&str; 4] = ["critical", "high", "normal", "low"];
 pub const PARTITIONS: i32 = 4;
@@ -124,7 +124,7 @@ impl Trial {
         let mut list = TopicPartitionList::new();
         list.add_partition(&self.topic(suffix), 0);
         let outsider: BaseConsumer = self.cluster.config().set("group.id", group).create().unwrap();
-        outsider.committed_offsets(list, PATIENCE).unwrap().elements()[0].metadata().to_owned()
+        outsider.committed_offsets(list, TIMEOUT).unwrap().elements()[0].metadata().to_owned()
     }
 
     pub fn topic(&self, suffix: &str) -> String {
@@ -231,14 +231,14 @@ impl Trial {
         for value in values {
             producer.send(BaseRecord::<(), _>::to(&topic).partition(0).payload(value.as_ref())).unwrap();
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     }
 
     /// Keyed records, spread over the partitions.
     pub fn send_ids(&self, ids: std::ops::Range<u64>) {
         let producer = self.producer(&[]);
         self.queue_ids(&producer, ids);
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     }
 
     /// In small batches, spread over this many partitions.
@@ -249,7 +249,7 @@ impl Trial {
             let value = payload(id);
             producer.send(BaseRecord::<(), _>::to(&topic).partition(id as i32 % partitions).payload(&value)).unwrap();
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     }
 
     pub fn queue_ids(&self, producer: &BaseProducer, ids: std::ops::Range<u64>) {
@@ -303,7 +303,7 @@ impl Trial {
         reader.assign(&list).unwrap();
         let (mut messages, mut next) = (Vec::new(), vec![0; ends.len()]);
         while !open.is_empty() {
-            match reader.poll(PATIENCE).unwrap_or_else(|| panic!("a transaction stays open in {topic}")) {
+            match reader.poll(TIMEOUT).unwrap_or_else(|| panic!("a transaction stays open in {topic}")) {
                 // librdkafka starts a partition again when it has looked its beginning up twice.
                 Ok(message) if message.offset() < next[message.partition() as usize] => {}
                 Ok(message) => {
@@ -312,7 +312,7 @@ impl Trial {
                 }
                 Err(KafkaError::PartitionEOF(partition)) => {
                     let position = reader.position().unwrap().find_partition(&topic, partition).unwrap().offset();
-                    let first = || reader.fetch_watermarks(&topic, partition, PATIENCE).unwrap().0;
+                    let first = || reader.fetch_watermarks(&topic, partition, TIMEOUT).unwrap().0;
                     if position.to_raw().filter(|&offset| offset >= 0).unwrap_or_else(first) >= ends[partition as usize]
                     {
                         open.remove(&partition);
