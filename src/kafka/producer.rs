@@ -10,7 +10,7 @@ use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::connection::Connection;
 use super::context::{Context, KafkaClient};
-use super::ffi::{BatchProducer, DeliveryReports, Outgoing, Undelivered, Waker, WriteLimits};
+use super::ffi::{BatchProducer, CommitError, DeliveryReports, Outgoing, Undelivered, Waker, WriteLimits};
 use super::offsets::commit_list;
 use super::transaction::{AbortProof, Failure, Outcome, Producer, Transaction};
 use crate::record::Headers;
@@ -158,15 +158,15 @@ impl TransactionalProducer {
 
     fn end(&mut self) -> Outcome {
         let Some(client) = self.client.take() else { return Outcome::Unknown(spent()) };
-        let Err(error) = client.producer.commit_transaction(self.timeout) else {
+        let Err(CommitError { code, detail, is_retriable }) = client.commit_transaction(self.timeout) else {
             self.client = Some(client);
             return Outcome::Committed;
         };
-        match failure(&error, &client.producer) {
+        match failure_of(code, detail, &client.producer) {
             // The coordinator timed the transaction out, since it answers a repeated commit with success. Or a twin
             // has fenced this producer, and has waited for its markers, after which a further abort undoes nothing.
             Failure::Fenced => Outcome::aborted(Failure::Fenced),
-            Failure::Transient(cause) if matches!(&error, KafkaError::Transaction(error) if error.is_retriable()) => {
+            Failure::Transient(cause) if is_retriable => {
                 client.producer.context().inbox().connection_broke = true;
                 self.client = Some(client);
                 Outcome::Unknown(Failure::Unanswered(cause))
@@ -243,11 +243,15 @@ fn spent() -> Failure {
 }
 
 fn failure(error: &KafkaError, producer: &BaseProducer<Context>) -> Failure {
-    let (code, detail) = match (producer.client().fatal_error(), error) {
-        (Some(fatal), _) => fatal,
-        (None, KafkaError::Transaction(error)) => (error.code(), error.string()),
-        (None, other) => (other.rdkafka_error_code().unwrap_or(Code::Unknown), other.to_string()),
-    };
+    match error {
+        KafkaError::Transaction(error) => failure_of(error.code(), error.string(), producer),
+        other => failure_of(other.rdkafka_error_code().unwrap_or(Code::Unknown), other.to_string(), producer),
+    }
+}
+
+/// A fatal error is the cause of any other.
+fn failure_of(code: Code, detail: String, producer: &BaseProducer<Context>) -> Failure {
+    let (code, detail) = producer.client().fatal_error().unwrap_or((code, detail));
     Failure::of(code, &producer.context().secrets.hide_in(&detail), "")
 }
 

@@ -38,6 +38,12 @@ pub struct Undelivered {
     pub topic: String,
 }
 
+pub struct CommitError {
+    pub code: RDKafkaErrorCode,
+    pub detail: String,
+    pub is_retriable: bool,
+}
+
 /// A context that keeps the first failure among the delivery reports.
 pub trait DeliveryReports: ProducerContext<DeliveryOpaque = MaybeReceipt> {
     fn take_undelivered(&self) -> Option<Undelivered>;
@@ -119,6 +125,25 @@ impl<C: DeliveryReports> BatchProducer<C> {
         self.send_run(limits)?;
         meanwhile(&self.producer);
         self.flush(limits).map(|()| self)
+    }
+
+    /// The crate's call flushes first, which wakes every broker's thread for nothing: `write_all` has left nothing in flight.
+    pub fn commit_transaction(&self, timeout: Duration) -> Result<(), CommitError> {
+        let timeout_ms = timeout.as_millis().try_into().unwrap_or(c_int::MAX);
+        // SAFETY: the client is alive, and an error is ours to read and destroy.
+        unsafe {
+            let error = rd::rd_kafka_commit_transaction(self.producer.client().native_ptr(), timeout_ms);
+            if error.is_null() {
+                return Ok(());
+            }
+            let failed = CommitError {
+                code: rd::rd_kafka_error_code(error).into(),
+                detail: String::from_utf8_lossy(super::c_text(rd::rd_kafka_error_string(error))).into_owned(),
+                is_retriable: rd::rd_kafka_error_is_retriable(error) != 0,
+            };
+            rd::rd_kafka_error_destroy(error);
+            Err(failed)
+        }
     }
 
     fn send_run(&mut self, limits: WriteLimits) -> Result<(), Undelivered> {
