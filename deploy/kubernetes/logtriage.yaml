@@ -56,7 +56,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: logtriage
-          image: logtriage:0.1.0
+          image: logtriage:0.2.0
           args: [run, --topology, /etc/logtriage/topology.yaml, --log-format, json, --wait-for-kafka]
           env:
             - { name: KAFKA_BROKERS, value: "kafka:9092" }
