@@ -100,6 +100,17 @@ fn a_header_name_that_is_not_utf8_stalls_nothing() {
 }
 
 #[test]
+fn every_member_of_a_gzip_batch_is_routed() {
+    let trial = Trial::new();
+    crate::support::wire::produce_gzip_members(&trial, &[payload(0).as_bytes(), payload(1).as_bytes()]);
+    let _router = trial.router(&[]);
+    trial.await_routed();
+    let mut ids = ["critical", "high", "normal", "low"].map(|lane| trial.ids_in(lane)).concat();
+    ids.sort_unstable();
+    assert_eq!(ids, [0, 1]);
+}
+
+#[test]
 fn null_blank_and_binary_values_become_dead_letters_as_they_are() {
     let trial = Trial::new();
     let (producer, topic) = (trial.producer(&[]), trial.topic("raw"));

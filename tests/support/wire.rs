@@ -5,6 +5,8 @@ use std::net::TcpStream;
 
 use super::trial::Trial;
 
+const NULL: [u8; 1] = [1];
+
 /// A length before some bytes, as a zigzag varint.
 fn sized(bytes: &[u8]) -> Vec<u8> {
     let length = 2 * bytes.len();
@@ -23,11 +25,26 @@ fn crc32c(bytes: &[u8]) -> u32 {
 
 /// Writes one record to partition 0 of the input.
 pub fn produce_with_header(trial: &Trial, value: &[u8], header_name: &[u8]) {
-    let (null, one) = ([1], [2]);
-    let record = sized(&[&[0, 0, 0][..], &null, &sized(value), &one, &sized(header_name), &null].concat());
+    let one = [2];
+    produce(trial, 0, &[sized(&[&[0, 0, 0][..], &NULL, &sized(value), &one, &sized(header_name), &NULL].concat())]);
+}
+
+/// Writes one gzip batch to partition 0 of the input, with each record in a gzip member of its own.
+pub fn produce_gzip_members(trial: &Trial, values: &[&[u8]]) {
+    let member = |(value, offset): (&&[u8], u8)| {
+        let record = sized(&[&[0, 0, 2 * offset][..], &NULL, &sized(value), &[0]].concat());
+        let mut member = Vec::new();
+        flate2::read::GzEncoder::new(&record[..], flate2::Compression::fast()).read_to_end(&mut member).unwrap();
+        member
+    };
+    produce(trial, 1, &values.iter().zip(0..).map(member).collect::<Vec<_>>());
+}
+
+fn produce(trial: &Trial, codec: u8, records: &[Vec<u8>]) {
+    let (last_offset, count) = ((records.len() as u32 - 1).to_be_bytes(), (records.len() as u32).to_be_bytes());
     let now = chrono::Utc::now().timestamp_millis().to_be_bytes();
     let no_producer = [0xff; 14];
-    let checked = [&[0; 6][..], &now, &now, &no_producer, &1_u32.to_be_bytes(), &record].concat();
+    let checked = [&[0, codec][..], &last_offset, &now, &now, &no_producer, &count, &records.concat()].concat();
     let batch =
         [&[0; 8][..], &framed(&[&[0, 0, 0, 0, 2][..], &crc32c(&checked).to_be_bytes(), &checked].concat())].concat();
     let topic = trial.topic("raw");

@@ -1,4 +1,5 @@
-//! Inflates gzip batches for librdkafka, whose own function inflates each twice: the first time only to learn its size.
+//! Inflates gzip batches for librdkafka, whose own function inflates each twice, the first time only to learn its size,
+//! and drops the records of every gzip member but the first.
 //!
 //! That function is alone in `rdgz.c`, so once it is defined here the linker leaves that file out. Like `internals`,
 //! this holds for the one version that `Cargo.toml` pins.
@@ -10,6 +11,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 
 /// The most that one byte of deflate can become.
 const MAX_RATIO: usize = 1032;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Returns memory from `malloc`, or null if the batch is corrupt.
 ///
@@ -22,22 +24,28 @@ unsafe extern "C" fn rd_gz_decompress(
     inflated_length: *mut u64,
 ) -> *mut c_void {
     // SAFETY: the caller's promise.
-    let compressed = unsafe { super::bytes(compressed, length.max(0) as usize) }.unwrap_or_default();
-    // gzip ends with its inflated size, unless something follows it.
-    let stated_size = compressed.last_chunk().map_or(0, |&size| u32::from_le_bytes(size) as usize);
-    let (mut inflater, mut buffer) = (Decompress::new_gzip(15), ptr::null_mut());
-    let mut capacity = stated_size.min(compressed.len() * MAX_RATIO) + 1;
+    let mut rest = unsafe { super::bytes(compressed, length.max(0) as usize) }.unwrap_or_default();
+    // gzip usually ends with its inflated size.
+    let stated_size = rest.last_chunk().map_or(0, |&size| u32::from_le_bytes(size) as usize);
+    let (mut buffer, mut filled, mut capacity) = (ptr::null_mut(), 0, stated_size.min(rest.len() * MAX_RATIO) + 1);
+    // Like librdkafka, this takes zlib's framing too.
+    let mut inflater = if rest.starts_with(&GZIP_MAGIC) { Decompress::new_gzip(15) } else { Decompress::new(true) };
     // SAFETY: `buffer` is null or ours, and is valid for `capacity` bytes once it has grown.
     unsafe {
         while let Some(grown) = ptr::NonNull::new(libc::realloc(buffer, capacity)) {
             buffer = grown.as_ptr();
-            let room = &mut slice::from_raw_parts_mut(buffer.cast(), capacity)[inflater.total_out() as usize..];
-            match inflater.decompress_uninit(&compressed[inflater.total_in() as usize..], room, FlushDecompress::None) {
+            let room = &mut slice::from_raw_parts_mut(buffer.cast(), capacity)[filled..];
+            let (read, written) = (inflater.total_in(), inflater.total_out());
+            let status = inflater.decompress_uninit(rest, room, FlushDecompress::None);
+            rest = &rest[(inflater.total_in() - read) as usize..];
+            filled += (inflater.total_out() - written) as usize;
+            match status {
+                Ok(Status::StreamEnd) if rest.starts_with(&GZIP_MAGIC) => inflater = Decompress::new_gzip(15),
                 Ok(Status::StreamEnd) => {
-                    *inflated_length = inflater.total_out();
+                    *inflated_length = filled as u64;
                     return buffer;
                 }
-                Ok(_) if inflater.total_out() == capacity as u64 => capacity *= 2,
+                Ok(_) if filled == capacity => capacity *= 2,
                 _ => break,
             }
         }
@@ -78,7 +86,8 @@ mod tests {
         ) {
             let mut gzip = Vec::new();
             flate2::read::GzEncoder::new(&text[..], flate2::Compression::fast()).read_to_end(&mut gzip).unwrap();
-            prop_assert_eq!(inflated(&[&gzip[..], &padding].concat()), Some(text));
+            prop_assert_eq!(inflated(&[&gzip[..], &padding].concat()), Some(text.clone()));
+            prop_assert_eq!(inflated(&gzip.repeat(3)), Some(text.repeat(3)));
             prop_assert_eq!(inflated(&gzip[..cut.index(gzip.len())]), None);
         }
     }
