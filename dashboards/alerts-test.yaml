@@ -97,7 +97,7 @@ tests:
         alertname: LogtriageRulesRefused
         exp_alerts:
           - exp_labels: { job: lt, instance: a, severity: warning }
-            exp_annotations: { summary: "The topology file was refused, and a restart would fail or change the lanes." }
+            exp_annotations: { summary: "The topology file was refused, and a restart would fail or change the input." }
   - name: a producer changes its format
     interval: 1m
     input_series:

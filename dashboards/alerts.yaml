@@ -74,7 +74,7 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: The topology file was refused, and a restart would fail or change the lanes.
+          summary: The topology file was refused, and a restart would fail or change the input.
       - alert: LogtriageSeverityUnread
         expr: |
           sum by (job) (rate(logtriage_unknown_severity_records_total[15m]))

@@ -11,7 +11,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use ledger::Expected;
 pub use ledger::Ledger;
-use outputs::{Outputs, Role};
+use outputs::{AuditedTopics, Role};
 pub use record_set::{RecordSet, Run};
 
 use crate::kafka::{Cluster, Committed, Connection, Fetched, Partition, RangeReader, Ranges, Window};
@@ -82,7 +82,7 @@ impl Audit<'_> {
             "the group `{group}` has no offsets, so it has routed nothing"
         );
         // Ends are taken after the offsets, so that they cover every record that those offsets vouch for.
-        let outputs = Outputs::find(&cluster, &reader, self.topology, self.also)?;
+        let outputs = AuditedTopics::find(&cluster, &reader, self.topology, self.also)?;
         let mut horizons = outputs.horizons(&reader)?;
         horizons
             .iter_mut()
@@ -126,7 +126,7 @@ impl Audit<'_> {
         partition: &Partition,
         committed: &Committed,
         start: i64,
-        outputs: &Outputs<'_>,
+        outputs: &AuditedTopics<'_>,
         horizons: &[Option<i64>],
     ) -> anyhow::Result<Account> {
         let OffsetMetadata { from, ahead } = OffsetMetadata::read(partition, committed)?;
@@ -147,7 +147,7 @@ impl Audit<'_> {
     fn read_outputs(
         &self,
         reader: &RangeReader,
-        outputs: &Outputs<'_>,
+        outputs: &AuditedTopics<'_>,
         accounts: &mut [Account],
     ) -> anyhow::Result<()> {
         self.begin("reading the lanes", &outputs.ranges);
@@ -186,7 +186,7 @@ impl Audit<'_> {
         &self,
         reader: &RangeReader,
         ranges: &Ranges,
-        outputs: &Outputs<'_>,
+        outputs: &AuditedTopics<'_>,
         accounts: &mut [Account],
         on_missing: &mut OnMissing<'_>,
     ) -> anyhow::Result<()> {
@@ -207,7 +207,7 @@ impl Audit<'_> {
         &self,
         message: &Fetched<'_>,
         Account { lanes, copies }: &mut Account,
-        outputs: &Outputs<'_>,
+        outputs: &AuditedTopics<'_>,
         classifier: &mut Classifier,
         storm: &mut StormControl,
     ) -> Vec<Missing> {
@@ -247,7 +247,7 @@ impl Audit<'_> {
         missing
     }
 
-    fn expected(&self, outputs: &Outputs<'_>, decision: &Result<Decision<'_>, Unroutable>) -> Expected {
+    fn expected(&self, outputs: &AuditedTopics<'_>, decision: &Result<Decision<'_>, Unroutable>) -> Expected {
         let topic = decision.as_ref().map_or(Some(self.topology.dead_letter.as_str()), Decision::topic);
         let Some(output) = topic.map(|topic| outputs.position(topic)) else { return Expected::Dropped };
         match (decision, self.purpose) {

@@ -12,14 +12,14 @@ pub enum Role {
     Copy(usize),
 }
 
-pub struct Outputs<'t> {
+pub struct AuditedTopics<'t> {
     /// The lanes come first, and of them the topology's own.
     pub topics: Vec<(&'t str, Role)>,
     /// All that each of their partitions holds, open transactions included.
     pub ranges: Ranges,
 }
 
-impl<'t> Outputs<'t> {
+impl<'t> AuditedTopics<'t> {
     /// `also` are lanes that the topology no longer has.
     pub fn find(
         cluster: &Cluster,
@@ -35,8 +35,7 @@ impl<'t> Outputs<'t> {
         }
         let is_new = |topic: &&str| !topology.output_topics().any(|known| known == *topic);
         let also = indexmap::IndexSet::<_>::from_iter(also.iter().map(String::as_str).filter(is_new));
-        let lanes =
-            topology.lanes.iter().filter_map(|lane| lane.topic.as_deref()).chain(also).map(|topic| (topic, Role::Lane));
+        let lanes = topology.lane_topics().map(|(_, topic)| topic).chain(also).map(|topic| (topic, Role::Lane));
         let copies = topology.copies.iter().enumerate().map(|(index, copy)| (copy.topic.as_str(), Role::Copy(index)));
         let topics: Vec<_> = lanes.chain([(topology.dead_letter.as_str(), Role::DeadLetters)]).chain(copies).collect();
         let partitions = cluster.partitions(topics.iter().map(|&(topic, _)| topic))?;

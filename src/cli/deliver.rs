@@ -125,7 +125,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
 
 /// In the topology's order, whatever the order of `names`.
 fn chosen_lanes<'t>(topology: &'t Topology, names: &[String]) -> anyhow::Result<Vec<(&'t Lane, &'t str)>> {
-    let all = || topology.lanes.iter().filter_map(|lane| Some((lane, lane.topic.as_deref()?)));
+    let all = || topology.lane_topics();
     let is_named = |lane: &Lane, name: &String| lane.name.eq_ignore_ascii_case(name.trim());
     if let Some(unknown) = names.iter().find(|name| !all().any(|(lane, _)| is_named(lane, name))) {
         let known = all().map(|(lane, _)| lane.name.as_str()).collect::<Vec<_>>().join(", ");

@@ -113,7 +113,7 @@ pub fn main() -> ExitCode {
         }
     };
     match outcome {
-        Ok(verdict) => ExitCode::from(verdict as u8),
+        Ok(exit) => ExitCode::from(exit as u8),
         // The reader has had enough, as `head` has.
         Err(error)
             if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>

@@ -13,7 +13,7 @@ use anyhow::ensure;
 
 use super::endpoint::{Endpoint, LaneName};
 use super::lane::{Batching, Flight};
-use super::parcel::{Outcome, Parcel, Verdict};
+use super::parcel::{Parcel, Response, Verdict};
 use super::retries::{Attempt, Standing};
 use crate::topology::BatchPolicy;
 
@@ -32,7 +32,7 @@ pub struct Limits {
 pub struct Landing {
     pub lane: usize,
     pub flight: Flight,
-    pub outcome: io::Result<Outcome>,
+    pub outcome: io::Result<Response>,
 }
 
 enum Sink {
@@ -77,7 +77,7 @@ impl Destination {
         Self::new(STDOUT_LIMITS, |reporter| {
             thread::spawn(move || {
                 for (lane, flight) in queue {
-                    let outcome = write(flight.attempt.parcel.json_lines()).map(|()| Outcome::Whole(Ok(())));
+                    let outcome = write(flight.attempt.parcel.json_lines()).map(|()| Response::Whole(Ok(())));
                     reporter.report(Landing { lane, flight, outcome });
                 }
             });
@@ -126,8 +126,8 @@ impl Destination {
     ) -> anyhow::Result<Verdict> {
         self.send(0, name, Flight::alone(Attempt::alone(parcel, standing)));
         Ok(match self.landings.recv()?.outcome? {
-            Outcome::Whole(verdict) => verdict,
-            Outcome::Each(verdicts) => verdicts.into_iter().collect(),
+            Response::Whole(verdict) => verdict,
+            Response::Each(verdicts) => verdicts.into_iter().collect(),
         })
     }
 

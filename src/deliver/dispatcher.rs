@@ -13,7 +13,7 @@ use super::destination::{Destination, Landing};
 use super::endpoint::LaneName;
 use super::ends::Ends;
 use super::lane_consumer::LaneConsumer;
-use super::parcel::{Fault, Outcome, Refusal};
+use super::parcel::{Fault, Refusal, Response};
 use super::schedule::Scheduler;
 use super::throttle::Throttle;
 use crate::record::Reader;
@@ -95,7 +95,7 @@ impl<'a> Dispatcher<'a> {
                 self.failure = Some(anyhow!("cannot write to stdout: {error}"));
             }
             self.delivery.status.stop();
-            Outcome::Whole(Err(Refusal::new(Fault::Elsewhere, error.to_string())))
+            Response::Whole(Err(Refusal::new(Fault::Elsewhere, error.to_string())))
         });
         if self.consumers[lane].lane.land(flight, outcome, now) {
             self.last_delivery = Some(now);

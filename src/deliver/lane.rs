@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::parcel::{Entry, Fault, Outcome, Refusal};
+use super::parcel::{Entry, Fault, Refusal, Response};
 use super::progress::Progress;
 use super::retries::{Attempt, Fate, Retries, Source};
 use super::round::Round;
@@ -214,7 +214,7 @@ impl LaneQueue {
     }
 
     /// Tells whether the destination took anything.
-    pub fn land(&mut self, Flight { attempt, session, is_overdue }: Flight, outcome: Outcome, now: Instant) -> bool {
+    pub fn land(&mut self, Flight { attempt, session, is_overdue }: Flight, outcome: Response, now: Instant) -> bool {
         self.flights -= 1;
         if session != self.session {
             return false;
@@ -250,8 +250,8 @@ impl LaneQueue {
 
     /// The times at which the lane changes by itself.
     pub fn deadlines(&self) -> impl Iterator<Item = Instant> {
-        let prefetched_at = if let Phase::Prefetching { until } = self.phase { Some(until) } else { None };
-        [prefetched_at, self.gathered_at, self.retries.paused_until()].into_iter().flatten()
+        let prefetch_until = if let Phase::Prefetching { until } = self.phase { Some(until) } else { None };
+        [prefetch_until, self.gathered_at, self.retries.paused_until()].into_iter().flatten()
     }
 
     pub fn flights(&self) -> usize {

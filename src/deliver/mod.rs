@@ -21,7 +21,6 @@ use std::time::Instant;
 pub use destination::{Destination, Limits};
 pub use endpoint::{Endpoint, EndpointSettings, Format, Template};
 pub use refused::Redelivery;
-pub use throttle::Throttle;
 
 use crate::kafka::{Cluster, Connection, Prefetch, Subscription, TopicInfo};
 use crate::metrics::DeliverMetrics;

@@ -90,7 +90,7 @@ impl fmt::Display for Refusal {
 pub type Verdict = Result<(), Refusal>;
 
 #[derive(Debug)]
-pub enum Outcome {
+pub enum Response {
     Whole(Verdict),
     /// One for each record.
     Each(Vec<Verdict>),

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::parcel::{Entry, Fault, Outcome, Parcel, Refusal, Verdict};
+use super::parcel::{Entry, Fault, Parcel, Refusal, Response, Verdict};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -146,17 +146,17 @@ impl Retries {
     pub fn land(
         &mut self,
         attempt: Attempt,
-        outcome: Outcome,
+        outcome: Response,
         now: Instant,
         set_fate: &mut impl FnMut(&[Entry], Fate),
     ) {
         self.is_halving &= !matches!(attempt.standing, Standing::Half);
         let mut verdicts = match outcome {
-            Outcome::Whole(verdict) => return self.apply_verdict(attempt, verdict, now, set_fate),
-            Outcome::Each(verdicts) if verdicts.len() == 1 => {
+            Response::Whole(verdict) => return self.apply_verdict(attempt, verdict, now, set_fate),
+            Response::Each(verdicts) if verdicts.len() == 1 => {
                 return self.apply_verdict(attempt, verdicts.into_iter().collect(), now, set_fate);
             }
-            Outcome::Each(verdicts) => verdicts.into_iter(),
+            Response::Each(verdicts) => verdicts.into_iter(),
         };
         let (mut again, mut last_refusal) = (Vec::new(), None);
         for (entry, serial) in attempt.parcel.entries().iter().zip(attempt.serial..) {

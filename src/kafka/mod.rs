@@ -29,7 +29,7 @@ mod window;
 pub use cluster::{Cluster, Layout, NEW_TOPIC_TIMEOUT, Right, Unavailable};
 pub use connection::Connection;
 pub use fetcher::{Halt, Prefetch};
-pub use ffi::{Fetched, GroupMember, Outgoing, Waker};
+pub use ffi::{CoordinatorWaker, Fetched, GroupMember, Outgoing};
 pub use group::{GroupConsumer, GroupError, Health, Interruption, Resume};
 pub use lookahead::{Lookahead, LookaheadConsumer, Start};
 pub use member::{Member, Subscription};

@@ -10,7 +10,7 @@ use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::connection::Connection;
 use super::context::{Context, KafkaClient};
-use super::ffi::{BatchProducer, CommitError, DeliveryReports, Outgoing, Undelivered, Waker, WriteLimits};
+use super::ffi::{BatchProducer, CommitError, CoordinatorWaker, DeliveryReports, Outgoing, Undelivered, WriteLimits};
 use super::offsets::commit_list;
 use super::transaction::{AbortProof, Failure, Outcome, Producer, Transaction};
 use crate::record::Headers;
@@ -32,14 +32,14 @@ pub struct ProducerSettings<'a> {
     pub batch_bytes: usize,
     pub record_bytes: usize,
     pub init_timeout: Duration,
-    pub waker: Waker,
+    pub waker: CoordinatorWaker,
 }
 
 pub struct TransactionalProducer {
     /// `None` once a transaction has failed in a way that only a new producer can end.
     client: Option<BatchProducer<Context>>,
     timeout: Duration,
-    waker: Waker,
+    waker: CoordinatorWaker,
     /// When Kafka should have written the last transaction's markers, which it does only after it has answered.
     markers_written_at: Instant,
 }
@@ -101,7 +101,7 @@ impl TransactionalProducer {
                 run_timers_at(registration_due, producer);
             }
         });
-        // Either failure causes the other, and a secondary one looks transient.
+        // Report the root cause: when the records or the offsets fail, the other then fails in a way that looks transient.
         match (written.map_err(write_failure), offsets_sent) {
             (Ok(client), Ok(())) => self.client = Some(client),
             (Ok(_) | Err(Failure::Transient(_)), Err(failure)) | (Err(failure), _) => return Err(failure),
@@ -112,7 +112,7 @@ impl TransactionalProducer {
     /// Commits records with no offsets. After a failure, or a lost connection, every further call fails.
     pub fn commit_records<'a>(&mut self, records: impl Iterator<Item = Outgoing<'a>>) -> Result<(), Failure> {
         // A connection that broke before this transaction cannot have held its commit.
-        self.has_lost_a_connection();
+        self.serve_events();
         let (limits, client) = (self.limits(false), self.begin()?);
         client.producer.context().inbox().connection_broke = false;
         self.client = Some(client.write_all(records, limits, |_| ()).map_err(write_failure)?);
@@ -142,7 +142,7 @@ impl TransactionalProducer {
 
     /// The client is put back only after a success, so any early return destroys it.
     fn begin(&mut self) -> Result<BatchProducer<Context>, Failure> {
-        let client = self.client.take().ok_or_else(spent)?;
+        let client = self.client.take().ok_or_else(producer_failed)?;
         client.producer.begin_transaction().map_err(|error| failure(&error, &client.producer))?;
         client.producer.context().throttle_ms().store(0, Relaxed);
         Ok(client)
@@ -157,14 +157,14 @@ impl TransactionalProducer {
     }
 
     fn end(&mut self) -> Outcome {
-        let Some(client) = self.client.take() else { return Outcome::Unknown(spent()) };
+        let Some(client) = self.client.take() else { return Outcome::Unknown(producer_failed()) };
         let Err(CommitError { code, detail, is_retriable }) = client.commit_transaction(self.timeout) else {
             self.client = Some(client);
             return Outcome::Committed;
         };
         match failure_of(code, detail, &client.producer) {
-            // The coordinator timed the transaction out, since it answers a repeated commit with success. Or a twin
-            // has fenced this producer, and has waited for its markers, after which a further abort undoes nothing.
+            // It did not commit, since a repeat of a commit that had succeeded succeeds. Either it timed out, or another
+            // producer with this id aborted it and has waited for its markers, after which a further abort undoes nothing.
             Failure::Fenced => Outcome::aborted(Failure::Fenced),
             Failure::Transient(cause) if is_retriable => {
                 client.producer.context().inbox().connection_broke = true;
@@ -179,13 +179,16 @@ impl TransactionalProducer {
     /// transaction (KAFKA-17754). A new producer has a new epoch, which makes the straggler harmless.
     /// Any break counts, even one between commits, since librdkafka does not log the same failure twice.
     fn has_lost_a_connection(&self) -> bool {
-        self.client.as_ref().is_none_or(|BatchProducer { producer, .. }| {
-            producer.renew_token();
-            while producer.in_flight_count() > 0 {
-                producer.poll(Duration::ZERO);
-            }
-            producer.context().inbox().connection_broke
-        })
+        self.serve_events();
+        self.client.as_ref().is_none_or(|client| client.producer.context().inbox().connection_broke)
+    }
+
+    fn serve_events(&self) {
+        let Some(BatchProducer { producer, .. }) = &self.client else { return };
+        producer.renew_token();
+        while producer.in_flight_count() > 0 {
+            producer.poll(Duration::ZERO);
+        }
     }
 }
 
@@ -200,9 +203,8 @@ impl Producer for TransactionalProducer {
         outcome
     }
 
-    fn ask_again(&mut self) -> Outcome {
-        // For the events that it serves.
-        self.has_lost_a_connection();
+    fn retry_commit(&mut self) -> Outcome {
+        self.serve_events();
         self.end()
     }
 
@@ -238,7 +240,7 @@ impl Producer for TransactionalProducer {
     }
 }
 
-fn spent() -> Failure {
+fn producer_failed() -> Failure {
     Failure::Transient("the producer has failed".to_owned())
 }
 
@@ -306,7 +308,7 @@ mod tests {
             group_metadata: Arc::new(consumer.group_metadata().unwrap()),
             yields_to_quota: false,
         };
-        let waker = Waker::default();
+        let waker = CoordinatorWaker::default();
         let settings = ProducerSettings {
             transactional_id: "t",
             topics: vec!["raw"],

@@ -112,7 +112,7 @@ pub trait Producer {
     ) -> Outcome;
 
     /// Only the producer that asked for a commit can learn how it ended, so call this after [`Failure::Unanswered`].
-    fn ask_again(&mut self) -> Outcome;
+    fn retry_commit(&mut self) -> Outcome;
 
     /// Writes abort markers to the group's offsets and to these partitions, by aborting a transaction that has them.
     ///

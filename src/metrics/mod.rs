@@ -27,28 +27,30 @@ const DURATION_BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.
 pub struct Registry {
     inner: prometheus::Registry,
     ready: IntGauge,
+    lanes: IntGaugeVec,
 }
 
 impl Registry {
     pub fn new(topology: &Topology) -> Self {
         let ready = IntGauge::with_opts(options("ready", "1 while /readyz answers 200.")).expect("the name is valid");
-        let registry = Self { inner: prometheus::Registry::new(), ready };
+        let lanes = options("lane_info", "Each lane that has a topic. Rank 1 is the top lane.");
+        let lanes = IntGaugeVec::new(lanes, &["lane", "topic", "rank"]).expect("the names are valid");
+        let registry = Self { inner: prometheus::Registry::new(), ready, lanes };
         registry.register(registry.ready.clone());
+        registry.register(registry.lanes.clone());
         #[cfg(target_os = "linux")]
         registry.register(prometheus::process_collector::ProcessCollector::for_self());
         let build = registry.gauges("build_info", "The version of logtriage.", &["version"]);
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
-        let lanes = registry.gauges(
-            "lane_info",
-            "Each lane that has a topic. Rank 1 is the top lane.",
-            &["lane", "topic", "rank"],
-        );
-        for ((name, topic), rank) in
-            topology.lanes.iter().filter_map(|lane| Some((&lane.name, lane.topic.as_ref()?))).zip(1_u32..)
-        {
-            lanes.with_label_values(&[name, topic, &rank.to_string()]).set(1);
-        }
+        registry.set_lanes(topology);
         registry
+    }
+
+    fn set_lanes(&self, topology: &Topology) {
+        self.lanes.reset();
+        for ((lane, topic), rank) in topology.lane_topics().zip(1_u32..) {
+            self.lanes.with_label_values(&[&lane.name, topic, &rank.to_string()]).set(1);
+        }
     }
 
     pub fn render(&self, is_ready: bool) -> String {

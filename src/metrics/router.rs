@@ -27,6 +27,7 @@ pub struct RouterMetrics {
     pub assigned_partitions: IntGauge,
     pub paused_partitions: IntGauge,
     pub overtake: OvertakeMetrics,
+    registry: Registry,
     records: IntCounterVec,
     bytes: IntCounterVec,
     limited: IntCounterVec,
@@ -62,6 +63,7 @@ impl RouterMetrics {
             throttled_transactions: registry
                 .counter("throttled_transactions_total", "Transactions whose records a produce quota held back."),
             overtake: OvertakeMetrics::new(registry),
+            registry: registry.clone(),
             records: registry.counters("routed_records_total", "Records committed to a lane, or dropped by it.", lane),
             bytes: registry.counters(
                 "routed_bytes_total",
@@ -135,6 +137,7 @@ impl RouterMetrics {
 
     /// Announces the rules, and gives the series that depend on them. Cases count from zero under new rules.
     pub fn for_rules(&self, topology: &Topology) -> RuleMetrics {
+        self.registry.set_lanes(topology);
         self.rules.reset();
         self.rules.with_label_values(&[&topology.hash]).set(1);
         self.cases.reset();

@@ -83,7 +83,7 @@ impl Observer {
     /// Rates count from now on.
     pub fn start(connection: &Connection, topology: Arc<Topology>, deliver_group: &str) -> anyhow::Result<Self> {
         let group = &topology.input.group;
-        let lanes = topology.lanes.iter().filter_map(|lane| Some((lane.topic.clone()?, &lane.name)));
+        let lanes = topology.lane_topics().map(|(lane, topic)| (topic.to_owned(), &lane.name));
         let glance =
             |(topic, lane)| Ok((topic, Cluster::glance(connection, &deliver::lane_group(deliver_group, lane))?));
         let mut observer = Self {
@@ -142,11 +142,11 @@ impl Observer {
         })?;
 
         let (backlog_records, backlog_seconds, ahead_records) = self.backlog(&inputs)?;
-        let lanes = topology.lanes.iter().filter_map(|lane| Some((&lane.name, lane.topic.as_ref()?)));
-        let lane = |(name, topic): (&String, &String)| LaneSummary {
+        let lanes = topology.lane_topics().map(|(lane, topic)| (&lane.name, topic));
+        let lane = |(name, topic): (&String, &str)| LaneSummary {
             name: name.clone(),
-            topic: topic.clone(),
-            per_second: rates.get(topic.as_str()).map_or(0.0, |rate| rate.round()),
+            topic: topic.to_owned(),
+            per_second: rates.get(topic).map_or(0.0, |rate| rate.round()),
             deliver_backlog: self.deliver_backlog(topic, &extents),
         };
         let input_per_second = topology
@@ -162,7 +162,10 @@ impl Observer {
             backlog_records,
             backlog_seconds,
             ahead_records,
-            lanes: lanes.chain(topology.copies.iter().map(|copy| (&copy.name, &copy.topic))).map(lane).collect(),
+            lanes: lanes
+                .chain(topology.copies.iter().map(|copy| (&copy.name, copy.topic.as_str())))
+                .map(lane)
+                .collect(),
             dead_letters: dead_letters.into_iter().map(|(reason, count)| (reason, f64::round(count) as u64)).collect(),
             senders: senders.map(|senders| senders.take(input_per_second)).unwrap_or_default(),
         })

@@ -9,6 +9,8 @@ use crate::topology::Topology;
 
 const KEYS_KEPT: usize = 4096;
 const KEYS_SHOWN: usize = 20;
+/// A sender that comes in bursts stays on the screen for this many updates that find nothing.
+const QUIET_UPDATES: u32 = 5;
 const TEXT_BYTES: usize = 400;
 
 /// Where shippers name a record's sender, best first.
@@ -20,7 +22,7 @@ const SERVICE_PATHS: [&str; 24] = [
     "resource.labels.container_name", "SYSLOG_IDENTIFIER", "ident", "program", "logGroup", "host.name", "hostname", "host",
 ];
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Sender {
     /// Empty for the records that have none.
     pub key: String,
@@ -37,13 +39,15 @@ pub struct Senders {
     grouper: Grouper,
     counts: HeavyHitters<Vec<u8>, (Severity, Vec<u8>)>,
     total: f64,
+    last: Vec<Sender>,
+    quiet_updates: u32,
 }
 
 impl Senders {
     /// Without `by`, they are told apart by the usual names of a service.
     pub fn new(topology: &Topology, by: Option<&str>) -> Self {
         let grouper = by.map_or_else(|| Grouper::by_first_of(topology, &SERVICE_PATHS), |by| Grouper::by(topology, by));
-        Self { grouper, counts: HeavyHitters::new(KEYS_KEPT), total: 0.0 }
+        Self { grouper, counts: HeavyHitters::new(KEYS_KEPT), total: 0.0, last: Vec::new(), quiet_updates: 0 }
     }
 
     pub fn count(&mut self, Classified { record, decision, .. }: &Classified<'_>, weight: f64) {
@@ -60,6 +64,10 @@ impl Senders {
 
     /// The heaviest, which share `records` between them. Counting then starts anew.
     pub fn take(&mut self, records: f64) -> Vec<Sender> {
+        self.quiet_updates = if self.total > 0.0 { 0 } else { self.quiet_updates.saturating_add(1) };
+        if (1..=QUIET_UPDATES).contains(&self.quiet_updates) {
+            return self.last.iter().map(|sender| Sender { records: 0.0, ..sender.clone() }).collect();
+        }
         let (counts, total) =
             (std::mem::replace(&mut self.counts, HeavyHitters::new(KEYS_KEPT)), std::mem::take(&mut self.total));
         let sender = |(key, count, (severity, sample)): (&Vec<u8>, f64, &(Severity, Vec<u8>))| Sender {
@@ -69,6 +77,23 @@ impl Senders {
             severity: severity.as_str(),
             sample: String::from_utf8_lossy(sample).into_owned(),
         };
-        counts.commonest(KEYS_SHOWN).into_iter().map(sender).collect()
+        self.last = counts.commonest(KEYS_SHOWN).into_iter().map(sender).collect();
+        self.last.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Record;
+    use crate::rules::Classifier;
+
+    #[test]
+    fn a_sender_stays_for_a_few_quiet_updates() {
+        let mut senders = Senders::new(&Topology::builtin(), None);
+        let record = Record::new(br#"{"service":"search"}"#);
+        Classifier::new(Topology::builtin()).classify_each(&record, chrono::Utc::now(), |it| senders.count(&it, 1.0));
+        let updates: Vec<_> = (0..7).map(|_| senders.take(9.0).first().map(|sender| sender.records)).collect();
+        assert_eq!(updates, [Some(9.0), Some(0.0), Some(0.0), Some(0.0), Some(0.0), Some(0.0), None]);
     }
 }

@@ -25,7 +25,7 @@ impl Accounts {
     }
 
     /// `rule_metrics` are those of the rules under which the batch was filled.
-    pub fn enter<G>(&mut self, report: &mut Report<G>, rule_metrics: Rc<RuleMetrics>, now_ms: i64) {
+    pub fn record_outcome<G>(&mut self, report: &mut Report<G>, rule_metrics: Rc<RuleMetrics>, now_ms: i64) {
         let (tally, offsets) = (&mut report.job.batch.tally, &report.job.transaction.offsets);
         self.metrics.transaction_took(report.duration, tally.records());
         self.metrics.throttled_transactions.inc_by(report.throttle.is_some().into());

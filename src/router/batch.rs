@@ -15,9 +15,9 @@ const BLOCK_BYTES: usize = 128 << 10;
 const ANNOTATION_BYTES: usize = 512;
 const ABSENT: u32 = u32::MAX;
 
-/// The sizes of a record's key, headers and value, which follow one another in a block.
+/// A record's key, headers and value follow one another in a block.
 #[derive(Clone, Copy)]
-struct RecordSizes {
+struct RecordLayout {
     key_bytes: u32,
     header_bytes: u32,
     value_bytes: u32,
@@ -27,7 +27,7 @@ struct RecordSizes {
 /// Records of one output topic, back to back, so that the committer reads memory in order.
 struct Block {
     bytes: Vec<u8>,
-    entries: Vec<RecordSizes>,
+    entries: Vec<RecordLayout>,
 }
 
 impl Block {
@@ -41,7 +41,7 @@ impl Block {
     }
 }
 
-impl RecordSizes {
+impl RecordLayout {
     fn size(self) -> usize {
         [self.key_bytes, self.header_bytes, self.value_bytes]
             .iter()
@@ -117,7 +117,7 @@ impl Batch {
         self.weight() > self.ahead_weight
     }
 
-    /// A dropped record weighs too, as it is timed, and has to be committed past some time.
+    /// A dropped record counts towards the weight, so that a stream of nothing else still fills the batch.
     pub fn drop_record(&mut self) {
         self.records += 1;
     }
@@ -165,13 +165,14 @@ impl Batch {
         write(&mut block.bytes);
         if block.bytes.len() - start > limit {
             block.bytes.truncate(start);
+            // The block keeps the room that the attempt took.
             self.bytes += expected_bytes;
             return None;
         }
         let value_bytes = block.bytes.len() - value_start;
         self.bytes += block.bytes.len() - start;
         self.largest_record_bytes = self.largest_record_bytes.max(block.bytes.len() - start);
-        block.entries.push(RecordSizes {
+        block.entries.push(RecordLayout {
             key_bytes: envelope.key.map_or(ABSENT, |key| key.len() as u32),
             header_bytes: envelope.headers.packed().len() as u32,
             value_bytes: value_bytes as u32,

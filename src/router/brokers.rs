@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::committer::Brokers;
 use super::outputs::{Outputs, TopicHealth, TopicView};
 use super::topic_watch::TopicWatch;
-use crate::kafka::{Cluster, Connection, Failure, Producer, ProducerSettings, TransactionalProducer, Waker};
+use crate::kafka::{Cluster, Connection, CoordinatorWaker, Failure, Producer, ProducerSettings, TransactionalProducer};
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(5);
 const TRANSACTIONAL_IDS: usize = 4;
@@ -23,7 +23,7 @@ pub struct KafkaBrokers {
     /// Which of the replica's transactional ids is in use. It outlasts a reload, since an earlier id may still be stuck.
     id_turn: Arc<AtomicUsize>,
     watch: Arc<TopicWatch>,
-    waker: Waker,
+    waker: CoordinatorWaker,
     /// `None` once a producer has started.
     first_tried: Option<Instant>,
 }
@@ -42,12 +42,12 @@ impl KafkaBrokers {
             instance: instance.to_owned(),
             id_turn,
             watch,
-            waker: Waker::default(),
+            waker: CoordinatorWaker::default(),
             first_tried: Some(Instant::now()),
         }
     }
 
-    pub fn waker(&self) -> Waker {
+    pub fn waker(&self) -> CoordinatorWaker {
         self.waker.clone()
     }
 

@@ -12,7 +12,7 @@ use anyhow::bail;
 use super::brokers::KafkaBrokers;
 use super::committer::{Brokers, Committer, Job, Report, Stepped};
 use super::poller::Commits;
-use crate::kafka::Waker;
+use crate::kafka::CoordinatorWaker;
 use crate::service::{Part, Status};
 
 const STEP_PERIOD: Duration = Duration::from_millis(100);
@@ -31,12 +31,16 @@ pub struct CommitThread {
     jobs: Sender<Job<GroupMetadata>>,
     reports: Receiver<Reported>,
     shared: Arc<Shared>,
-    waker: Waker,
+    waker: CoordinatorWaker,
 }
 
 impl CommitThread {
     /// The calling thread is unparked for each report.
-    pub fn spawn(committer: Committer<KafkaBrokers>, waker: Waker, status: Arc<Status>) -> anyhow::Result<Self> {
+    pub fn spawn(
+        committer: Committer<KafkaBrokers>,
+        waker: CoordinatorWaker,
+        status: Arc<Status>,
+    ) -> anyhow::Result<Self> {
         let ((jobs, job_queue), (report_queue, reports)) = (mpsc::channel(), mpsc::channel());
         let shared =
             Arc::new(Shared { steps: 0.into(), is_quiescent: false.into(), status, poller: thread::current() });

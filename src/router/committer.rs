@@ -49,7 +49,7 @@ pub enum Stepped<G> {
 
 enum Task<G> {
     Commit(Job<G>),
-    AskAgain { job: Job<G>, began: Instant },
+    RetryCommit { job: Job<G>, began: Instant },
 }
 
 /// An aborted transaction whose markers may be missing. Nothing commits until they have been written.
@@ -123,12 +123,12 @@ impl<B: Brokers> Committer<B> {
         if self.recovery.retry_at().is_some_and(|time| now < time) {
             return Ok(Stepped::Waiting);
         }
-        let is_asking = matches!(self.task, Some(Task::AskAgain { .. }));
+        let is_retrying = matches!(self.task, Some(Task::RetryCommit { .. }));
         // An idle producer is replaced too, so that the next record does not wait for that.
-        self.producer.take_if(|producer| !is_asking && !producer.is_usable());
+        self.producer.take_if(|producer| !is_retrying && !producer.is_usable());
         let Some(producer) = &mut self.producer else { return self.connect() };
 
-        if let Some(repair) = self.repair.as_mut().filter(|_| !is_asking) {
+        if let Some(repair) = self.repair.as_mut().filter(|_| !is_retrying) {
             let health = |output: OutputId| self.brokers.health(&self.outputs[output].topic);
             repair.partitions.retain(|&(output, index)| health(output).partitions() > Some(index));
             let (due, deferred): (BTreeSet<_>, _) =
@@ -148,7 +148,7 @@ impl<B: Brokers> Committer<B> {
         }
         let (outcome, job, began) = match self.task.take() {
             None => return Ok(Stepped::Waiting),
-            Some(Task::AskAgain { job, began }) => (producer.ask_again(), job, began),
+            Some(Task::RetryCommit { job, began }) => (producer.retry_commit(), job, began),
             Some(Task::Commit(job)) => {
                 self.turn += 1;
                 (producer.commit(&job.transaction, job.batch.outgoing(&self.outputs, self.turn)), job, now)
@@ -191,10 +191,10 @@ impl<B: Brokers> Committer<B> {
         if let Outcome::Aborted(failure, _) | Outcome::Unknown(failure) = &outcome {
             match step {
                 Step::Exit(message) => bail!(message),
-                Step::AskAgain => {
+                Step::RetryCommit => {
                     warn!("waiting for the answer to a commit: {failure}");
                     self.waiting_for = Some(failure.clone());
-                    self.task = Some(Task::AskAgain { job, began });
+                    self.task = Some(Task::RetryCommit { job, began });
                     return Ok(Stepped::Working);
                 }
                 Step::RepairMarkers(proof) => {

@@ -5,7 +5,7 @@ use crate::kafka::{Commit, Partition, Resume};
 
 /// What the broker is told of a partition.
 #[derive(Clone, Copy, PartialEq)]
-struct Position {
+struct Checkpoint {
     next: i64,
     /// The highest offset that has been taken ahead. It changes whenever the list does without `next`.
     last_ahead: i64,
@@ -14,10 +14,10 @@ struct Position {
 pub struct Cursor {
     pub partition: Partition,
     /// Anything below `next` is a repeat.
-    read: Position,
+    read: Checkpoint,
     /// As of the last seal. `None` while there is something to commit in any case, such as a start offset.
-    sealed: Option<Position>,
-    committed: Position,
+    sealed: Option<Checkpoint>,
+    committed: Checkpoint,
     /// Its list holds nothing below `next`. That forgets nothing too early: the broker's copy changes only with its
     /// offset, and if that commit fails, this cursor is dropped.
     metadata: OffsetMetadata,
@@ -46,12 +46,12 @@ impl Cursor {
         let (listed, last_ahead) = (metadata.ahead.len(), metadata.ahead.last().unwrap_or(-1));
         metadata.ahead.pass(*offset);
         let lost = resume.report_loss("routed", (listed - metadata.ahead.len()) as u64);
-        let progress = Position { next: *offset, last_ahead };
+        let checkpoint = Checkpoint { next: *offset, last_ahead };
         let cursor = Self {
             partition: partition.clone(),
-            read: progress,
-            sealed: committed.as_ref().map(|committed| Position { next: committed.offset, last_ahead }),
-            committed: progress,
+            read: checkpoint,
+            sealed: committed.as_ref().map(|committed| Checkpoint { next: committed.offset, last_ahead }),
+            committed: checkpoint,
             metadata,
             scouted_to: None,
             oldest_sealed_ms: None,

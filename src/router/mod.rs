@@ -75,9 +75,13 @@ impl Router {
         let (mut cluster, id_turn) = (Some(cluster), Arc::default());
         // Once for each set of output topics. The member stays in its group meanwhile.
         while !self.status.is_stopping() {
+            let is_reload = cluster.is_none();
             let cluster =
                 cluster.take().map_or_else(|| Cluster::connect(&self.connection, &topology.input.group), Ok)?;
             let mut poller = self.poller(cluster, Arc::clone(&id_turn))?;
+            if is_reload {
+                poller.announce_rules();
+            }
             membership.route(&mut poller)?;
             poller.into_commits().await_quiescence(|| !membership.has_joined())?;
         }

@@ -91,7 +91,7 @@ pub struct Poller<C> {
     depth: Depth,
     unwritable: OutputSet,
     /// Set once a record has needed an output that is unwritable. Only the scout reads until those outputs change.
-    cursors_stand: bool,
+    is_blocked_on_output: bool,
     accounts: Accounts,
     watchdog: Watchdog,
     review_at: Instant,
@@ -118,7 +118,7 @@ impl<C: Commits> Poller<C> {
             backlog: Backlog::new(now),
             depth: Depth::Middling,
             unwritable: OutputSet::default(),
-            cursors_stand: false,
+            is_blocked_on_output: false,
             accounts: Accounts::new(settings.metrics.clone()),
             watchdog: Watchdog::new(settings.stuck_after),
             review_at: now,
@@ -127,6 +127,10 @@ impl<C: Commits> Poller<C> {
             commits,
             scout,
         }
+    }
+
+    pub fn announce_rules(&self) {
+        info!("the rules {} are in force", self.sorter.topology().hash);
     }
 
     pub fn into_commits(self) -> C {
@@ -181,9 +185,9 @@ impl<C: Commits> Poller<C> {
         G: GroupConsumer<GroupMetadata = C::GroupMetadata>,
     {
         if let Some(topology) = self.next_rules.take_if(|_| self.session.filling.is_empty()) {
-            info!("the rules {} are in force", topology.hash);
             self.rule_metrics = Rc::new(self.settings.metrics.for_rules(&topology));
             self.sorter.reload(topology);
+            self.announce_rules();
         }
         // The records of one value commit together, so a batch can outgrow its share. The next one then gets less.
         let (share, in_flight) =
@@ -193,11 +197,11 @@ impl<C: Commits> Poller<C> {
             Allowance { weight: if self.scout.is_at_work() { room / 5 } else { 0 }, unwritable: &self.unwritable };
         let full_weight = self.batch_limit.weight().min(room - allowance.weight);
 
-        let backlog_stands = self.backlog_stands(now.steady);
+        let is_backlog_paused = self.is_backlog_paused(now.steady);
         let Session { cursors, filling, .. } = &mut self.session;
         let mut has_read = self.scout.read(cursors, &mut self.sorter, filling, &allowance, now)?;
         let is_full = filling.weight() >= full_weight;
-        if is_full || backlog_stands {
+        if is_full || is_backlog_paused {
             self.backlog.held_up();
         } else {
             let taken = self.session.read(consumer, &mut self.sorter, full_weight, now)?;
@@ -217,14 +221,14 @@ impl<C: Commits> Poller<C> {
         })
     }
 
-    fn backlog_stands(&self, now: Instant) -> bool {
-        self.cursors_stand || (self.sorter.may_overtake() && self.quota.backlog_pauses(now))
+    fn is_backlog_paused(&self, now: Instant) -> bool {
+        self.is_blocked_on_output || (self.sorter.may_overtake() && self.quota.backlog_pauses(now))
     }
 
     /// The committer must be free.
     fn seal(&mut self, consumer: &impl GroupConsumer<GroupMetadata = C::GroupMetadata>, now: Instant) {
         if self.session.filling.needs_any(&self.unwritable) {
-            self.cursors_stand = true;
+            self.is_blocked_on_output = true;
             return self.session.end();
         }
         let Some(group_metadata) = consumer.group_metadata() else { return self.session.end() };
@@ -238,13 +242,15 @@ impl<C: Commits> Poller<C> {
         self.in_flight = Some(InFlight { weight: batch.weight(), rule_metrics: Rc::clone(&self.rule_metrics) });
         // A storm can meet a quota before it has made a backlog.
         let is_storm = self.scout.is_at_work() || (self.sorter.may_overtake() && batch.weight() > STORM_WEIGHT);
-        let yields_to_quota = is_storm && batch.has_backlog() && self.quota.backlog_yields(now);
+        // A session's last batch may hold the only copy of its records.
+        let is_last = self.session.phase() != Phase::Routing;
+        let yields_to_quota = is_storm && !is_last && batch.has_backlog() && self.quota.backlog_yields(now);
         self.commits.submit(Job { batch, transaction: Transaction { offsets, group_metadata, yields_to_quota } });
     }
 
     fn collect(&mut self, mut report: Report<C::GroupMetadata>, now: Now) {
         let Some(InFlight { weight, rule_metrics }) = self.in_flight.take() else { return };
-        self.accounts.enter(&mut report, rule_metrics, now.wall.timestamp_millis());
+        self.accounts.record_outcome(&mut report, rule_metrics, now.wall.timestamp_millis());
         let Report { job: Job { mut batch, transaction }, outcome, duration, throttle, outputs } = report;
         if let Outcome::Aborted(Failure::MetadataTooLarge, _) = outcome {
             let sizes = transaction.offsets.iter().map(|(_, committed)| committed.metadata.len());
@@ -259,6 +265,7 @@ impl<C: Commits> Poller<C> {
             self.session.end();
             self.batch_limit.failed();
         }
+        // A throttle on a small batch, with nothing overtaking, must not pause the main consumer.
         let throttle = throttle.filter(|_| transaction.yields_to_quota || self.scout.is_at_work());
         self.quota.transaction_ended(throttle, batch.has_backlog(), now.steady);
         self.sorter.packer.outputs = outputs;
@@ -295,8 +302,8 @@ impl<C: Commits> Poller<C> {
     }
 
     fn start_scout(&mut self, consumer: &impl GroupConsumer, now: Instant) -> anyhow::Result<()> {
-        let main = match (self.cursors_stand, self.quota.backlog_pauses(now)) {
-            (true, _) => MainConsumer::Stands,
+        let main = match (self.is_blocked_on_output, self.quota.backlog_pauses(now)) {
+            (true, _) => MainConsumer::Blocked,
             (_, true) => MainConsumer::Pauses(&self.backlog),
             _ => MainConsumer::Reads(&self.backlog),
         };
@@ -307,14 +314,14 @@ impl<C: Commits> Poller<C> {
     fn review(&mut self, consumer: &impl GroupConsumer, now: Instant) -> anyhow::Result<()> {
         self.review_at = now + REVIEW_PERIOD;
         let unwritable = self.sorter.packer.outputs.unwritable(&*self.settings.topics);
-        self.cursors_stand &= self.unwritable.is_subset(&unwritable);
+        self.is_blocked_on_output &= self.unwritable.is_subset(&unwritable);
         self.unwritable = unwritable;
         if self.session.phase() != Phase::Routing {
             return Ok(());
         }
         let unread = self.session.catch_up(consumer);
         self.depth =
-            Some(self.backlog.review(unread, now)).filter(|_| !self.backlog_stands(now)).unwrap_or(Depth::Long);
+            Some(self.backlog.review(unread, now)).filter(|_| !self.is_backlog_paused(now)).unwrap_or(Depth::Long);
         match self.depth {
             _ if !self.sorter.may_overtake() => self.scout.stop()?,
             Depth::Short => self.scout.stop()?,

@@ -8,8 +8,8 @@ use tracing::{info, warn};
 
 use super::brokers::{FIRST_INIT_TIMEOUT, SMALL_CLUSTER_REMEDY};
 use crate::kafka::{
-    Cluster, Connection, DEFAULT_MAX_MESSAGE_BYTES, Failure, NEW_TOPIC_TIMEOUT, NewTopic, Partition, ProducerSettings,
-    Right, TopicInfo, TopicState, TransactionalProducer, Waker,
+    Cluster, Connection, CoordinatorWaker, DEFAULT_MAX_MESSAGE_BYTES, Failure, NEW_TOPIC_TIMEOUT, NewTopic, Partition,
+    ProducerSettings, Right, TopicInfo, TopicState, TransactionalProducer,
 };
 use crate::topology::{Start, Topology};
 
@@ -183,7 +183,7 @@ impl Preflight {
             batch_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             record_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             init_timeout: FIRST_INIT_TIMEOUT,
-            waker: Waker::default(),
+            waker: CoordinatorWaker::default(),
         };
         self.errors.extend(match TransactionalProducer::start(connection, settings) {
             Err(failure @ Failure::Fatal(_)) => Some(format!("cannot start transactions: {failure}")),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 const PAUSE: Duration = Duration::from_millis(1_200);
 /// Throttling that outlasts the window comes from other clients, and a longer pause would only starve the backlog.
 const MAX_STANDSTILL: Duration = Duration::from_secs(15);
-/// While nothing overtakes, a lighter batch than this just waits for the broker.
+/// Above this many bytes, a throttled batch is aborted even if the scout is idle. Smaller ones wait out the throttle.
 pub const STORM_WEIGHT: usize = 256 << 10;
 
 #[derive(Default)]

@@ -18,7 +18,7 @@ const FAILURE_EXPIRY: Duration = Duration::from_secs(30);
 pub enum Step {
     Proceed,
     /// Keep the producer, and ask for the commit again.
-    AskAgain,
+    RetryCommit,
     Rewind,
     /// The broker ended the transaction, or will, and may leave out its markers.
     RepairMarkers(AbortProof),
@@ -49,7 +49,7 @@ impl Recovery {
             return Step::Exit(message);
         }
         match (outcome, failure) {
-            (Outcome::Unknown(_), Failure::Unanswered(_)) => Step::AskAgain,
+            (Outcome::Unknown(_), Failure::Unanswered(_)) => Step::RetryCommit,
             (&Outcome::Aborted(_, proof), Failure::Transient(_) | Failure::Fenced) => Step::RepairMarkers(proof),
             (Outcome::Aborted(..), Failure::TooLarge { topic }) => Step::LowerLimit { topic: topic.clone() },
             _ => Step::Rewind,
@@ -100,7 +100,7 @@ mod tests {
             // The failure, the step if it aborted the transaction, and the step if it left the outcome unknown.
             (Failure::StaleGeneration(text()),    Step::Rewind,                       Step::Rewind),
             (Failure::Transient(text()),          Step::RepairMarkers(proof),         Step::Rewind),
-            (Failure::Unanswered(text()),         Step::Rewind,                       Step::AskAgain),
+            (Failure::Unanswered(text()),         Step::Rewind,                       Step::RetryCommit),
             (Failure::Fenced,                     Step::RepairMarkers(proof),         Step::Rewind),
             (Failure::TooLarge { topic: text() }, Step::LowerLimit { topic: text() }, Step::Rewind),
             (Failure::MetadataTooLarge,           Step::Rewind,                       Step::Rewind),

@@ -9,7 +9,7 @@ use super::brokers::FIRST_INIT_TIMEOUT;
 use super::outputs::Outputs;
 use super::preflight::Topics;
 use super::sorter::Sorter;
-use crate::kafka::{Connection, Fetched, ProducerSettings, TransactionalProducer, Waker};
+use crate::kafka::{Connection, CoordinatorWaker, Fetched, ProducerSettings, TransactionalProducer};
 use crate::topology::Topology;
 
 const BATCH_WEIGHT: usize = 4 << 20;
@@ -32,7 +32,7 @@ impl Replayer {
             // A second producer would lift the fence on another replay, so this one must take any record.
             record_bytes: outputs.iter().map(|(_, output)| output.record_bytes).max().unwrap_or_default(),
             init_timeout: FIRST_INIT_TIMEOUT,
-            waker: Waker::default(),
+            waker: CoordinatorWaker::default(),
         };
         let producer = TransactionalProducer::start(connection, settings).context("cannot start transactions")?;
         Ok(Self { producer, sorter: Sorter::new(topology, outputs), batch: Batch::default(), transactions: 0 })

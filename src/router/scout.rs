@@ -42,7 +42,7 @@ pub enum MainConsumer<'a> {
     /// For a quota. Its pace then understates the scout's, which goes on where it was.
     Pauses(&'a Backlog),
     /// The scout begins at the cursor, and leaves it to [`Scout::review`] to find that too far.
-    Stands,
+    Blocked,
 }
 
 pub struct Scout {

@@ -130,6 +130,22 @@ fn a_call_that_never_returns_ends_the_router_unless_kafka_is_away_or_the_process
 }
 
 #[test]
+fn a_last_batch_is_not_given_up_for_a_quota() {
+    let mut rig = Rig::routing();
+    // Batches may grow with each commit, so that the large record does not fill one by itself.
+    for _ in 0..5 {
+        rig.append(FATAL);
+        rig.run_for_millis(10);
+    }
+    rig.kafka().is_over_quota = true;
+    rig.append(format!(r#"{{"level":"info","text":"{}"}}"#, "x".repeat(300_000)).leak());
+    rig.run_for_millis(1);
+    rig.status.stop();
+    rig.run_for_millis(200);
+    assert_eq!(rig.routed(), [0, 1, 2, 3, 4, 5]);
+}
+
+#[test]
 fn a_stop_commits_what_was_read() {
     let mut rig = Rig::routing();
     rig.append(INFO);

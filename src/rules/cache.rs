@@ -31,7 +31,7 @@ pub struct ScoringCache {
     slots: Vec<CacheEntry>,
     /// The last hash at each place. An entry gets its slot only when it is needed again, since filling one is slow.
     hashes: Vec<u64>,
-    unremembered: CacheEntry,
+    uncached: CacheEntry,
     scratch: Scratch,
 }
 
@@ -40,17 +40,17 @@ impl ScoringCache {
         Self {
             slots: std::iter::repeat_with(CacheEntry::default).take(SLOTS).collect(),
             hashes: vec![0; SLOTS],
-            unremembered: CacheEntry::default(),
+            uncached: CacheEntry::default(),
             scratch: Scratch::default(),
         }
     }
 
     /// `program` must always be the same.
     #[inline]
-    pub fn of(&mut self, program: &Program, severity: Severity, raw_fields: &RawFields) -> &mut CacheEntry {
+    pub fn get_or_score(&mut self, program: &Program, severity: Severity, raw_fields: &RawFields) -> &mut CacheEntry {
         let Some(place) = self.place_of_repeat(severity, raw_fields) else {
-            self.unremembered.work_out(program, severity, raw_fields, &mut self.scratch);
-            return &mut self.unremembered;
+            self.uncached.work_out(program, severity, raw_fields, &mut self.scratch);
+            return &mut self.uncached;
         };
         let entry = &mut self.slots[place];
         if entry.severity != Some(severity) || entry.raw_fields != *raw_fields {

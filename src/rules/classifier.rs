@@ -199,7 +199,7 @@ impl Scorer {
     fn decide<'a>(&'a mut self, payload: Payload<'a>, record: &Record<'_>, now: DateTime<Utc>) -> Decision<'a> {
         let reading = self.reader.reading();
         let CacheEntry { fields, scoring, annotations, .. } =
-            self.cache.of(&self.program, reading.severity(), &reading.raw_fields);
+            self.cache.get_or_score(&self.program, reading.severity(), &reading.raw_fields);
         if self.annotations_expire {
             annotations.clear();
         }

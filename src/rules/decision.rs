@@ -109,7 +109,7 @@ impl<'a> Decision<'a> {
         }
     }
 
-    /// Leaves the cached ones as they are, for the next record.
+    /// Switches to a spare buffer, so that the cached annotations stay valid for the next record.
     fn forget_annotations(&mut self) {
         if let Some(spare) = self.spare_annotations.take() {
             self.annotations = spare;
@@ -140,7 +140,7 @@ pub struct Facts<'a> {
     pub reader: &'a Reader,
     pub(super) fields: &'a FieldValues,
     pub scoring: &'a Scoring,
-    /// The scoring's, unless a limit has moved the record.
+    /// The lane that the rules chose, unless a limit has moved the record.
     pub lane: usize,
     pub(super) is_copy: bool,
     pub(super) clock: &'a Clock,

@@ -122,7 +122,7 @@ impl Service {
 
 pub fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).map_err(|error| match error.kind() {
-        std::io::ErrorKind::AddrInUse => anyhow!("{address} is in use; each replica on a host needs its own {flag}"),
+        std::io::ErrorKind::AddrInUse => anyhow!("{address} is in use; give this process another port with {flag}"),
         _ => anyhow!("cannot listen on {address}: {error}; check {flag}"),
     })
 }

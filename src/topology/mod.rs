@@ -76,10 +76,15 @@ impl Topology {
         schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>().to_value()
     }
 
+    /// The lanes that do not drop, highest first, each with its topic.
+    pub(crate) fn lane_topics(&self) -> impl Iterator<Item = (&Lane, &str)> {
+        self.lanes.iter().filter_map(|lane| Some((lane, lane.topic.as_deref()?)))
+    }
+
     /// Every topic that is written: the lanes' in order, the copies', and last the dead letters'.
     pub(crate) fn output_topics(&self) -> impl Iterator<Item = &str> {
         let copies = self.copies.iter().map(|copy| copy.topic.as_str());
-        self.lanes.iter().filter_map(|lane| lane.topic.as_deref()).chain(copies).chain([self.dead_letter.as_str()])
+        self.lane_topics().map(|(_, topic)| topic).chain(copies).chain([self.dead_letter.as_str()])
     }
 
     /// The members that records gain: the file's `annotate`, and then those of `limit` and `sample`.

@@ -157,6 +157,7 @@ fn a_reload_adds_and_removes_lanes_copies_samples_and_lists_without_a_rebalance(
     let copies =
         format!("copies: [{{ name: audit, topic: {audit}, if: {{ service: {{ in_file: vip.txt }} }} }}]\naging:");
     reload(&trial, &router, &[(LOW_LANE, &lane), ("aging:", &copies)]);
+    router.await_metric(&format!(r#"lane_info{{lane="debug",rank="4",topic="{debug}"}}"#), 1);
     send(0..10_000);
 
     let kept = trial.read("debug");

@@ -43,7 +43,7 @@ fn each_wrong_setting_ends_in_a_message_with_its_remedy() {
         trial.router(&arguments).fails_with(message);
     }
     let first = trial.router(&[]).ready();
-    trial.start_on("run", first.port, &[]).fails_with("each replica on a host needs its own --metrics-addr");
+    trial.start_on("run", first.port, &[]).fails_with("another port with --metrics-addr");
     Process::start(logtriage().arg("run"), 0).fails_with("pass --brokers or set KAFKA_BROKERS");
 
     let nowhere = format!("127.0.0.1:{}", free_port());

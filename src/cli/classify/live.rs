@@ -42,7 +42,7 @@ pub fn look_up(
     let (_, extent) =
         extents.iter().find(|(it, _)| *it == wanted).with_context(|| format!("there is no partition {wanted}"))?;
     ensure!(source.offset >= extent.start, "retention has removed {source}; the partition starts at {}", extent.start);
-    ensure!(source.offset < extent.end, "there is no {source} yet; the partition ends before {}", extent.end);
+    ensure!(source.offset < extent.end, "there is no {source} yet; the partition's next offset is {}", extent.end);
     let mut is_found = false;
     RangeReader::new(connection, &topology.input.group).try_read(
         &[(wanted, source.offset..source.offset + 1)],

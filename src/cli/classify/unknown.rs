@@ -60,7 +60,8 @@ impl Unknown {
 impl fmt::Display for Unknown {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Shape { shape, records, sample, add } in self.commonest() {
-            writeln!(formatter, "\nno level in {} like {}", counted(records, "record"), excerpt(shape.as_bytes(), 80))?;
+            writeln!(formatter, "\nno level in {}", counted(records, "record"))?;
+            writeln!(formatter, "  shape   {}", excerpt(shape.as_bytes(), 80))?;
             writeln!(formatter, "  sample  {}", excerpt(sample.as_bytes(), 110))?;
             match add {
                 Some(yaml) => writeln!(formatter, "  add     {}", printable(&yaml))?,

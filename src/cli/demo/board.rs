@@ -8,7 +8,8 @@ use chrono::Utc;
 use console::{Term, style, truncate_str};
 use indicatif::HumanCount;
 
-use super::story::{Act, STORM_RATE, Story, Wait, capacity};
+use super::store::{Store, Stores};
+use super::story::{Act, Fatal, STORM_RATE, Story, capacity};
 use super::traffic::STORM_SERVICE;
 use crate::cli::print;
 use crate::kafka::GroupMember;
@@ -16,7 +17,7 @@ use crate::metrics::Registry;
 use crate::overview::{LaneSummary, Screen, Senders, Snapshot};
 use crate::record::Record;
 use crate::rules::Classifier;
-use crate::topology::Topology;
+use crate::topology::{Lane, Topology};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// Output that is not a terminal gets only one screen in this many, and each that has a new caption.
@@ -24,11 +25,11 @@ const PLAIN_EVERY: u64 = 5;
 const PLAIN_SIZE: (u16, u16) = (100, 80);
 const POSTS_SHOWN: usize = 2;
 
-pub struct Board {
+pub struct Board<'a> {
     topology: Arc<Topology>,
     /// The broker in memory stores no transactional offsets, so the figures come from the metrics.
     router: Registry,
-    delivery: Registry,
+    stores: &'a Stores,
     classifier: Classifier,
     senders: Senders,
     sent: u64,
@@ -42,8 +43,8 @@ pub struct Board {
     lines_drawn: usize,
 }
 
-impl Board {
-    pub fn new(topology: Arc<Topology>, router: Registry, delivery: Registry, now: Instant) -> Self {
+impl<'a> Board<'a> {
+    pub fn new(topology: Arc<Topology>, router: Registry, stores: &'a Stores, now: Instant) -> Self {
         Self {
             classifier: Classifier::new(Arc::clone(&topology)),
             senders: Senders::new(&topology, None),
@@ -58,7 +59,7 @@ impl Board {
             lines_drawn: 0,
             topology,
             router,
-            delivery,
+            stores,
         }
     }
 
@@ -81,16 +82,17 @@ impl Board {
     }
 
     /// A terminal has its screen redrawn in place.
-    pub fn draw(&mut self, story: &Story, fatal_wait: Option<Wait>, now: Instant, last: bool) -> anyhow::Result<()> {
+    pub fn draw(&mut self, story: &Story, now: Instant, last: bool) -> anyhow::Result<()> {
         let (rows, columns) = self.terminal.as_ref().map_or(PLAIN_SIZE, Term::size);
         let snapshot = self.look(now);
         let top = self.screen.draw(&snapshot, columns.into());
-        let has_news = std::mem::replace(&mut self.caption, caption(story, now)) != self.caption;
+        let has_news = std::mem::replace(&mut self.caption, caption(story, &snapshot, now)) != self.caption;
         if self.terminal.is_none() && !(last || has_news || self.looks.is_multiple_of(PLAIN_EVERY)) {
             return Ok(());
         }
         let head = [format!("{:>2} s  {}", story.elapsed(now).as_secs(), style(&self.caption).bold()), String::new()];
-        let foot: Vec<_> = waits(story, fatal_wait, now).into_iter().chain(self.posts.iter().cloned()).collect();
+        let waits = story.fatal.map(|fatal| waits(fatal, self.stores, now));
+        let foot: Vec<_> = waits.into_iter().flatten().chain(self.posts.iter().cloned()).collect();
         let room = usize::from(rows).saturating_sub(head.len() + foot.len() + 1);
         let lines: Vec<_> = head.into_iter().chain(top.into_iter().take(room)).chain(foot).collect();
         let erase = match std::mem::replace(&mut self.lines_drawn, lines.len()) {
@@ -105,18 +107,17 @@ impl Board {
         let seconds = (now - std::mem::replace(&mut self.looked_at, now)).as_secs_f64();
         let before =
             std::mem::replace(&mut self.routed, self.router.series("routed_records_total").into_iter().collect());
-        let delivered = self.delivery.series("deliver_records_total").into_iter().collect();
-        let lane = |(name, topic): (&String, &String)| {
+        let delivered = self.stores.by_priority.records_by_lane();
+        let lane = |(Lane { name, .. }, topic): (&Lane, &str)| {
             let [routed, before, delivered] =
                 [&self.routed, &before, &delivered].map(|counts| counts.get(name).copied().unwrap_or_default());
             LaneSummary {
                 name: name.clone(),
-                topic: topic.clone(),
+                topic: topic.to_owned(),
                 per_second: (routed - before) / seconds,
                 deliver_backlog: Some((routed - delivered) as i64),
             }
         };
-        let lanes = self.topology.lanes.iter().filter_map(|lane| Some((&lane.name, lane.topic.as_ref()?)));
         let values = |name| self.router.series(name).into_iter().map(|(_, value)| value);
         let dead_letters = self.router.series("dead_letters_total").into_iter();
         let input_per_second = std::mem::take(&mut self.sent) as f64 / seconds;
@@ -127,37 +128,40 @@ impl Board {
             backlog_records: values("input_lag_records").sum::<f64>() as i64,
             backlog_seconds: values("input_lag_seconds").fold(0.0, f64::max),
             ahead_records: values("overtake_listed_offsets").sum::<f64>() as usize,
-            lanes: lanes.map(lane).collect(),
+            lanes: self.topology.lane_topics().map(lane).collect(),
             dead_letters: dead_letters.filter(|&(_, n)| n > 0.0).map(|(reason, n)| (reason, n as u64)).collect(),
             senders: self.senders.take(input_per_second),
         }
     }
 }
 
-fn caption(story: &Story, now: Instant) -> String {
+fn caption(story: &Story, snapshot: &Snapshot, now: Instant) -> String {
+    let waiting: i64 = snapshot.lanes.iter().filter_map(|lane| lane.deliver_backlog).sum();
+    let is_behind = waiting > capacity(story.calm_rate).into();
     let [calm, capacity, storm] =
         [story.calm_rate, capacity(story.calm_rate), STORM_RATE].map(|rate| HumanCount(rate.into()));
-    match story.act(now) {
-        Act::Calm => format!("Calm: {calm} records a second, for a destination that takes {capacity}."),
-        Act::Storm => format!("Storm: `{STORM_SERVICE}` adds {storm} a second, and the destination falls behind."),
-        Act::Backlog => "The storm is over. Its records wait behind those that matter more.".to_owned(),
-        Act::Over => "Calm again. Ctrl-C ends the demo.".to_owned(),
+    match (story.act(now), is_behind) {
+        (Act::Calm, _) => format!("Calm: {calm} records a second, for a destination that takes {capacity}."),
+        (Act::Storm, false) => format!("Storm: `{STORM_SERVICE}` adds {storm} a second."),
+        (Act::Storm, true) => {
+            format!("Storm: `{STORM_SERVICE}` adds {storm} a second, and the destination falls behind.")
+        }
+        (Act::Aftermath, true) => "The storm is over. Its records wait behind those that matter more.".to_owned(),
+        (Act::Aftermath, false) => "Calm again. Ctrl-C ends the demo.".to_owned(),
     }
 }
 
-fn waits(story: &Story, fatal_wait: Option<Wait>, now: Instant) -> Vec<String> {
-    let Some((by_priority, in_order)) = fatal_wait.zip(story.fatal_wait_in_arrival_order(now)) else {
-        return Vec::new();
+fn waits(fatal: Fatal, Stores { by_priority, in_arrival_order }: &Stores, now: Instant) -> [String; 4] {
+    let wait = |store: &Store, behind: &str| match store.fatal_arrived_at() {
+        Some(time) => format!("delivered after {:.3} s", (time - fatal.sent_at).as_secs_f64()),
+        None => format!("still waiting after {:.0} s{behind}", (now - fatal.sent_at).as_secs_f64()),
     };
-    let words = |wait| match wait {
-        Wait::Over(time) => format!("delivered after {:.3} s", time.as_secs_f64()),
-        Wait::Lasting(time) => format!("still waiting after {:.0} s", time.as_secs_f64()),
-    };
-    let behind = story.ahead_of_fatal().map(|ahead| format!(", behind {} records", HumanCount(ahead)));
-    vec![
+    let ahead = fatal.records_before.saturating_sub(in_arrival_order.records_by_lane().values().sum::<f64>() as u64);
+    let behind = format!(", behind {} records", HumanCount(ahead));
+    [
         String::new(),
         "In the middle of the storm, `payments` logged one fatal record:".to_owned(),
-        format!("  with logtriage    {}", style(words(by_priority)).green().bold()),
-        format!("  in arrival order  {}", style(words(in_order) + &behind.unwrap_or_default()).red().bold()),
+        format!("  with logtriage    {}", style(wait(by_priority, "")).green().bold()),
+        format!("  in arrival order  {}", style(wait(in_arrival_order, &behind)).red().bold()),
     ]
 }

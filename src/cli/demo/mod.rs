@@ -1,6 +1,7 @@
 //! `logtriage demo`: a storm through the real router, ingest and delivery, on a broker in memory.
 
 mod board;
+mod store;
 mod story;
 mod traffic;
 
@@ -8,30 +9,30 @@ use std::collections::HashMap;
 use std::iter::repeat_with;
 use std::net::{SocketAddr, TcpListener};
 use std::ops::ControlFlow;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, OnceLock};
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use memchr::memmem;
 
 use super::options::{TopologyOption, address, size};
 use super::print;
 use super::run::{DEFAULT_MAX_BODY, DEFAULT_MEMORY};
-use crate::deliver::{self, Delivery, Destination};
 use crate::ingest::{self, Ingest};
 use crate::kafka::{Cluster, Connection, InMemoryBroker, Partition, Prefetch, Publisher, RangeReader, Receipt};
-use crate::metrics::{DeliverMetrics, IngestMetrics, Registry, RouterMetrics};
+use crate::metrics::{IngestMetrics, Registry, RouterMetrics};
 use crate::record::trailer::Trailer;
 use crate::router::{CurrentPlan, Plan, Router, Topics};
 use crate::service::{LogFormat, Service, Status, listen, start_logging};
 use crate::terminal::excerpt;
-use crate::topology::Start;
 use board::Board;
+use store::{Store, Stores};
 use story::Story;
 
-const PARTITIONS: i32 = 3;
+const LANE_PARTITIONS: i32 = 3;
 const TICK: Duration = Duration::from_millis(10);
 /// Posts beyond this many in one tick are routed, and not shown.
 const MAX_POSTS_SHOWN: usize = 20;
@@ -59,9 +60,8 @@ struct Demo<'a> {
     plan: CurrentPlan,
     connection: Connection,
     service: Service,
-    router_registry: Registry,
-    delivery_registry: Registry,
-    fatal_delivered_at: Arc<OnceLock<Instant>>,
+    registry: Registry,
+    stores: Stores,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -72,29 +72,31 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     );
     let topology = args.topology.load_tested()?;
     let (listener, broker) = (listen(args.ingest_addr, "--ingest-addr")?, InMemoryBroker::start()?);
-    let create = |name: &String| broker.create(name, PARTITIONS);
-    let lanes = topology.lanes.iter().filter_map(|lane| lane.topic.as_ref());
+    let outputs = topology.output_topics().map(|topic| broker.create(topic, LANE_PARTITIONS));
+    let mut lanes = outputs.collect::<Result<Vec<_>, _>>()?;
     let topics = Topics {
-        inputs: topology.input.topics.iter().map(create).collect::<Result<_, _>>()?,
-        lanes: lanes.chain(topology.copies.iter().map(|copy| &copy.topic)).map(create).collect::<Result<_, _>>()?,
-        dead_letter: create(&topology.dead_letter)?,
+        // With one partition, the input's order is the order of arrival.
+        inputs: topology.input.topics.iter().map(|topic| broker.create(topic, 1)).collect::<Result<_, _>>()?,
+        dead_letter: lanes.remove(lanes.len() - 1),
+        lanes,
         starts: HashMap::new(),
     };
+    let store = |group| Store::new(group, story::capacity(args.rate), &topology);
     let demo = Demo {
         args,
         connection: broker.connection()?,
         service: Service::start()?,
-        router_registry: Registry::new(&topology),
-        delivery_registry: Registry::new(&topology),
-        fatal_delivered_at: Arc::default(),
+        registry: Registry::new(&topology),
+        stores: Stores { by_priority: store("by-priority"), in_arrival_order: store("in-arrival-order") },
         plan: CurrentPlan::new(Plan { topology, topics }),
     };
-    args.metrics_addr.map(|address| demo.service.serve_metrics(address, demo.router_registry.clone())).transpose()?;
+    args.metrics_addr.map(|address| demo.service.serve_metrics(address, demo.registry.clone())).transpose()?;
     print(format_args!(
         "This demo's Kafka broker is in memory: it keeps nothing and cannot show exactly-once.\n\
          All else is the code of `logtriage run` and `deliver`, measured as it runs.\n\n\
          Post a record of your own, and see where it goes:\n  \
-         curl {}/logs -d '{{\"severity\":\"CRITICAL\",\"message\":\"disk failed\"}}'\n\n",
+         curl {}/logs -d '{{\"severity\":\"CRITICAL\",\"message\":\"disk failed\"}}'\n\n\
+         Starting…\n",
         listener.local_addr()?
     ))?;
     demo.take_posts(listener)?;
@@ -102,26 +104,34 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 impl Demo<'_> {
-    /// Whichever of the three parts ends first stops the others.
+    /// Whichever part ends first stops the others.
     fn play(&self) -> anyhow::Result<()> {
-        let (status, (started, delivery_status)) = (&self.service.status, mpsc::channel());
-        let then_stop = |result| (result, status.stop()).0;
+        let (Plan { topology, topics }, Stores { by_priority, in_arrival_order }) = (self.plan.get(), &self.stores);
+        let lanes = || topology.lane_topics().map(|(lane, _)| lane);
+        let then_stop = |result| {
+            self.statuses().iter().for_each(|status| status.stop());
+            result
+        };
+        let fill = |store: &Store, lanes| then_stop(store.fill(&self.connection, &topology, lanes));
         thread::scope(|scope| {
-            let delivery = scope.spawn(|| then_stop(self.deliver(started)));
-            let delivery_status: Arc<Status> = delivery_status.recv()?;
-            let both = [Arc::clone(status), Arc::clone(&delivery_status)];
-            let story = scope.spawn(move || then_stop(self.tell_story(&both)));
+            let others = [
+                scope.spawn(|| fill(by_priority, lanes().zip(topics.lanes).collect())),
+                // The input stands in as this one's only lane.
+                scope.spawn(|| fill(in_arrival_order, lanes().zip(topics.inputs).take(1).collect())),
+                scope.spawn(|| then_stop(self.tell_story())),
+            ];
             let routed = then_stop(self.route());
-            delivery_status.stop();
-            [delivery, story].into_iter().fold(routed, |result, part| {
-                result.and(part.join().unwrap_or_else(|_| Err(anyhow!("a part of the demo has crashed"))))
-            })
+            others.into_iter().fold(routed, |all, part| all.and(part.join().unwrap_or_else(|it| resume_unwind(it))))
         })
+    }
+
+    fn statuses(&self) -> [&Status; 3] {
+        [&self.service.status, &self.stores.by_priority.status, &self.stores.in_arrival_order.status]
     }
 
     fn take_posts(&self, listener: TcpListener) -> anyhow::Result<()> {
         let settings = ingest::Settings { tokens: Vec::new(), max_body_bytes: default_size(DEFAULT_MAX_BODY)? };
-        let (topics, metrics) = (self.plan.get().topics, IngestMetrics::new(&self.router_registry));
+        let (topics, metrics) = (self.plan.get().topics, IngestMetrics::new(&self.registry));
         let ends = [&topics.inputs[0], &topics.dead_letter];
         let ingest = Ingest::new(settings, &self.connection, ends, self.plan.rules.clone(), metrics)?;
         self.service.serve(listener, ingest.routes())
@@ -134,48 +144,22 @@ impl Demo<'_> {
             instance: "demo".to_owned(),
             memory_bytes: default_size(DEFAULT_MEMORY)?,
             max_inflated_bytes: Prefetch::DEFAULT_MAX_INFLATED_BYTES,
-            metrics: RouterMetrics::new(&self.router_registry),
+            metrics: RouterMetrics::new(&self.registry),
             status: Arc::clone(&self.service.status),
         };
         router.run(Cluster::reach(&self.connection, &self.plan.get().topology.input.group)?)
     }
 
-    /// As `deliver --rate` does, to a destination that only looks out for the fatal record.
-    fn deliver(&self, started: Sender<Arc<Status>>) -> anyhow::Result<()> {
-        let (Plan { topology, topics }, status) = (self.plan.get(), Arc::new(Status::new()));
-        started.send(Arc::clone(&status))?;
-        let (group, fatal_delivered_at) = (deliver::default_group(&topology), Arc::clone(&self.fatal_delivered_at));
-        let destination = Destination::stream(move |lines| {
-            if memmem::find(lines, traffic::FATAL_MESSAGE.as_bytes()).is_some() {
-                fatal_delivered_at.get_or_init(Instant::now);
-            }
-            Ok(())
-        });
-        let delivery = Delivery {
-            connection: &self.connection,
-            topology: &topology,
-            lanes: topology.lanes.iter().filter(|lane| lane.topic.is_some()).zip(topics.lanes).collect(),
-            instance: None,
-            start: Start::Earliest,
-            records_per_second: Some(story::capacity(self.args.rate)),
-            metrics: DeliverMetrics::new(&self.delivery_registry, &group),
-            group,
-            status,
-        };
-        delivery.run(Cluster::reach(&self.connection, &delivery.group)?, &destination)
-    }
-
     /// Sends the traffic and draws the screen, from when the other parts are ready.
-    fn tell_story(&self, parts: &[Arc<Status>]) -> anyhow::Result<()> {
+    fn tell_story(&self) -> anyhow::Result<()> {
         let (Plan { topology, topics }, status) = (self.plan.get(), &self.service.status);
         let (publisher, (receipt, _)) = (Publisher::new(&self.connection, &topics.inputs[0])?, Receipt::new(()));
         let posts = watch_posts(self.connection.clone(), &topics);
-        while parts.iter().any(|part| part.readiness().is_err()) && !status.is_stopping() {
+        while self.statuses().iter().any(|part| part.readiness().is_err()) && !status.is_stopping() {
             thread::sleep(TICK);
         }
         let mut story = Story::new(self.args.rate, Instant::now());
-        let mut board =
-            Board::new(topology, self.router_registry.clone(), self.delivery_registry.clone(), Instant::now());
+        let mut board = Board::new(topology, self.registry.clone(), &self.stores, Instant::now());
         loop {
             thread::sleep(TICK);
             let now = Instant::now();
@@ -189,7 +173,7 @@ impl Demo<'_> {
             posts.try_iter().try_for_each(|line| board.show_post(line))?;
             let is_last = status.is_stopping() || self.args.duration.is_some_and(|it| story.elapsed(now) >= it);
             if is_last || board.is_due(now) {
-                board.draw(&story, story.fatal_wait(self.fatal_delivered_at.get().copied(), now), now, is_last)?;
+                board.draw(&story, now, is_last)?;
             }
             if is_last {
                 return Ok(());

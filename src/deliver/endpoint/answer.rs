@@ -8,7 +8,7 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::deliver::parcel::{Fault, Outcome, Refusal, Verdict};
+use crate::deliver::parcel::{Fault, Refusal, Response, Verdict};
 use crate::record::otlp;
 
 /// The most that is read of an answer that says what became of each record, and of any other.
@@ -49,12 +49,12 @@ fn retry_after(value: &str, now: DateTime<Utc>) -> Option<Duration> {
 }
 
 /// A success from something else, such as a login page, has stored nothing.
-fn foreign(protocol: &str, text: &[u8]) -> Outcome {
+fn foreign(protocol: &str, text: &[u8]) -> Response {
     let reason = format!("its answer is not {protocol}; check --to and --format; {}", start_of(text));
-    Outcome::Whole(Err(Refusal::new(Fault::Elsewhere, reason)))
+    Response::Whole(Err(Refusal::new(Fault::Elsewhere, reason)))
 }
 
-pub fn of_bulk(text: &[u8], records: usize) -> Outcome {
+pub fn of_bulk(text: &[u8], records: usize) -> Response {
     #[derive(Deserialize)]
     struct Answer<'a> {
         #[serde(borrow)]
@@ -72,16 +72,16 @@ pub fn of_bulk(text: &[u8], records: usize) -> Outcome {
         Err(Refusal { status: Some(status), ..Refusal::new(fault, error.unwrap_or_default().to_string()) })
     };
     let verdicts: Vec<_> = items.into_iter().flat_map(BTreeMap::into_values).map(verdict).collect();
-    if verdicts.len() == records { Outcome::Each(verdicts) } else { foreign("that of _bulk", text) }
+    if verdicts.len() == records { Response::Each(verdicts) } else { foreign("that of _bulk", text) }
 }
 
 /// OTLP does not say which records it rejected, so they have to be found as in any refused request.
-pub fn of_otlp(text: &[u8]) -> Outcome {
+pub fn of_otlp(text: &[u8]) -> Response {
     match otlp::read_rejection(text) {
-        Ok(None) => Outcome::Whole(Ok(())),
-        Ok(Some(reason)) => Outcome::Whole(Err(Refusal::new(Fault::Content, start_of(reason)))),
+        Ok(None) => Response::Whole(Ok(())),
+        Ok(Some(reason)) => Response::Whole(Err(Refusal::new(Fault::Content, start_of(reason)))),
         // Some vendors answer with an empty JSON object whatever they were sent.
-        Err(_) if text.trim_ascii() == b"{}" => Outcome::Whole(Ok(())),
+        Err(_) if text.trim_ascii() == b"{}" => Response::Whole(Ok(())),
         Err(_) => foreign("OTLP", text),
     }
 }
@@ -90,10 +90,10 @@ pub fn of_otlp(text: &[u8]) -> Outcome {
 mod tests {
     use super::*;
 
-    fn faults(outcome: Outcome) -> Vec<Option<Fault>> {
+    fn faults(outcome: Response) -> Vec<Option<Fault>> {
         let verdicts = match outcome {
-            Outcome::Whole(verdict) => vec![verdict],
-            Outcome::Each(verdicts) => verdicts,
+            Response::Whole(verdict) => vec![verdict],
+            Response::Each(verdicts) => verdicts,
         };
         verdicts.into_iter().map(|verdict| verdict.err().map(|refusal| refusal.fault)).collect()
     }

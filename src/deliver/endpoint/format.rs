@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::template::Template;
 use super::{LaneName, answer};
-use crate::deliver::parcel::{Outcome, Parcel};
+use crate::deliver::parcel::{Parcel, Response};
 use crate::record::{Reader, Record, otlp};
 use crate::topology::Topology;
 
@@ -64,11 +64,11 @@ impl Format {
     }
 
     /// Of a request that was answered with a success.
-    pub(super) fn outcome(&self, answer: &[u8], records: usize) -> Outcome {
+    pub(super) fn outcome(&self, answer: &[u8], records: usize) -> Response {
         match self {
             Self::Otlp(_) => answer::of_otlp(answer),
             Self::Bulk => answer::of_bulk(answer, records),
-            Self::JsonLines | Self::Template(_) => Outcome::Whole(Ok(())),
+            Self::JsonLines | Self::Template(_) => Response::Whole(Ok(())),
         }
     }
 }

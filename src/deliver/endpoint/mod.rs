@@ -17,7 +17,7 @@ use reqwest::Url;
 pub use template::Template;
 use tracing::warn;
 
-use super::parcel::{Entry, Fault, Outcome, Parcel, Refusal, Verdict};
+use super::parcel::{Entry, Fault, Parcel, Refusal, Response, Verdict};
 use super::retries::{Attempt, Standing};
 use crate::kafka::{Publisher, Receipt};
 use crate::record::dead_letter::{self as header, DeadReason};
@@ -62,14 +62,14 @@ impl Endpoint {
         self.url.origin().ascii_serialization()
     }
 
-    pub(super) async fn send(&self, name: &LaneName, Attempt { parcel, standing, .. }: &Attempt) -> Outcome {
+    pub(super) async fn send(&self, name: &LaneName, Attempt { parcel, standing, .. }: &Attempt) -> Response {
         let mut outcome = match standing {
-            Standing::Blamed(refusal) => Outcome::Whole(self.write_dead_letters(name, parcel, refusal).await),
-            _ => self.post(name, parcel).await.unwrap_or_else(|refusal| Outcome::Whole(Err(refusal))),
+            Standing::Blamed(refusal) => Response::Whole(self.write_dead_letters(name, parcel, refusal).await),
+            _ => self.post(name, parcel).await.unwrap_or_else(|refusal| Response::Whole(Err(refusal))),
         };
         let verdicts = match &mut outcome {
-            Outcome::Whole(verdict) => std::slice::from_mut(verdict),
-            Outcome::Each(verdicts) => verdicts,
+            Response::Whole(verdict) => std::slice::from_mut(verdict),
+            Response::Each(verdicts) => verdicts,
         };
         let is_itemised = verdicts.len() == parcel.entries().len();
         for (verdict, entry) in verdicts.iter_mut().zip(parcel.entries()) {
@@ -85,7 +85,7 @@ impl Endpoint {
         outcome
     }
 
-    async fn post(&self, name: &LaneName, parcel: &Parcel) -> Result<Outcome, Refusal> {
+    async fn post(&self, name: &LaneName, parcel: &Parcel) -> Result<Response, Refusal> {
         let body = tokio::task::block_in_place(|| self.body(name, parcel));
         let body = body.map_err(|error| Refusal::new(Fault::Content, format!("{error:#}")))?;
         let unreachable =

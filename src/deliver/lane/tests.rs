@@ -32,8 +32,8 @@ fn offsets(flight: &Flight) -> Vec<i64> {
 }
 
 /// Refuses any request that holds one of these.
-fn poisoned(poison: &[i64], fault: Fault) -> impl Fn(&[i64]) -> Outcome {
-    move |sent| Outcome::Whole(if sent.iter().any(|offset| poison.contains(offset)) { refused(fault) } else { Ok(()) })
+fn poisoned(poison: &[i64], fault: Fault) -> impl Fn(&[i64]) -> Response {
+    move |sent| Response::Whole(if sent.iter().any(|offset| poison.contains(offset)) { refused(fault) } else { Ok(()) })
 }
 
 impl Rig {
@@ -68,18 +68,18 @@ impl Rig {
         Some(self.lane.dispatch(pick, self.now))
     }
 
-    fn land(&mut self, flight: Flight, answer: impl Fn(&[i64]) -> Outcome) {
+    fn land(&mut self, flight: Flight, answer: impl Fn(&[i64]) -> Response) {
         let sent = offsets(&flight);
         if let Standing::Blamed(_) = flight.attempt.standing {
             self.dead.extend(sent);
-            self.lane.land(flight, Outcome::Whole(Ok(())), self.now);
+            self.lane.land(flight, Response::Whole(Ok(())), self.now);
             return;
         }
         self.requests += 1;
         let outcome = answer(&sent);
         let is_taken = |place: usize| match &outcome {
-            Outcome::Whole(verdict) => verdict.is_ok(),
-            Outcome::Each(verdicts) => verdicts[place].is_ok(),
+            Response::Whole(verdict) => verdict.is_ok(),
+            Response::Each(verdicts) => verdicts[place].is_ok(),
         };
         self.delivered.extend((0..sent.len()).filter(|&place| is_taken(place)).map(|place| sent[place]));
         self.delivered.sort_unstable();
@@ -87,7 +87,7 @@ impl Rig {
     }
 
     /// Four requests at a time.
-    fn run(&mut self, seconds: u64, answer: impl Fn(&[i64]) -> Outcome) {
+    fn run(&mut self, seconds: u64, answer: impl Fn(&[i64]) -> Response) {
         let until = self.now + Duration::from_secs(seconds);
         while self.now < until {
             let flights: Vec<_> = (0..4).map_while(|_| self.send()).collect();
@@ -123,10 +123,10 @@ fn a_bad_record_is_blamed_only_once_a_later_one_has_been_taken() {
 fn a_destination_that_takes_nothing_discards_nothing_is_spared_and_is_reported() {
     for fault in [Fault::Content, Fault::Server, Fault::Elsewhere] {
         let mut rig = Rig::new(3_000);
-        rig.run(300, |_| Outcome::Whole(refused(fault)));
+        rig.run(300, |_| Response::Whole(refused(fault)));
         assert!(rig.dead.is_empty() && rig.lane.trouble(Some(rig.now)).is_some(), "{fault:?}");
         assert!(rig.requests < if fault == Fault::Content { 12_000 } else { 1_500 }, "{fault:?}: {}", rig.requests);
-        rig.run(120, |_| Outcome::Whole(Ok(())));
+        rig.run(120, |_| Response::Whole(Ok(())));
         assert!(rig.delivered == Vec::from_iter(0..3_000) && rig.lane.trouble(None).is_none(), "{fault:?}");
     }
 }
@@ -153,7 +153,7 @@ fn items_are_judged_one_by_one_and_a_rate_limit_blames_none() {
                 _ if offset == limited => refused(Fault::Elsewhere),
                 _ => Ok(()),
             };
-            Outcome::Each(sent.iter().map(verdict).collect())
+            Response::Each(sent.iter().map(verdict).collect())
         }
     };
     rig.run(600, each(5));
@@ -167,10 +167,10 @@ fn retry_after_is_honoured_though_another_request_succeeds() {
     let mut rig = Rig::new(300);
     let [first, second] = [(); 2].map(|()| rig.send().unwrap());
     let limited = Refusal { retry_after: Duration::from_secs(30), ..Refusal::new(Fault::Elsewhere, String::new()) };
-    rig.land(first, |_| Outcome::Whole(Err(limited.clone())));
-    rig.land(second, |_| Outcome::Whole(Ok(())));
+    rig.land(first, |_| Response::Whole(Err(limited.clone())));
+    rig.land(second, |_| Response::Whole(Ok(())));
     rig.run(29, |_| panic!("it was asked to wait"));
-    rig.run(2, |_| Outcome::Whole(Ok(())));
+    rig.run(2, |_| Response::Whole(Ok(())));
     assert_eq!(rig.delivered.len(), 300);
 }
 
@@ -179,11 +179,11 @@ fn a_rebalance_waits_for_the_requests_under_way_but_not_for_ever() {
     let mut rig = Rig::new(300);
     let [answered, hanging] = [(); 2].map(|()| rig.send().unwrap());
     rig.lane.interrupt(Interruption::Revoked, rig.now);
-    rig.land(answered, |_| Outcome::Whole(Ok(())));
+    rig.land(answered, |_| Response::Whole(Ok(())));
     assert!(rig.send().is_none() && !rig.lane.should_resume(rig.now));
     assert!(rig.lane.should_resume(rig.now + JOIN_TIMEOUT));
     rig.restart();
-    assert!(!rig.lane.land(hanging, Outcome::Whole(Ok(())), rig.now));
+    assert!(!rig.lane.land(hanging, Response::Whole(Ok(())), rig.now));
     assert_eq!(rig.lane.partitions[&0].checkpoint().offset, 100);
 }
 
@@ -198,7 +198,7 @@ proptest! {
         let (mut rig, poison) = (Rig::new(400), Vec::from_iter(poison));
         for (seconds, outage, restarts) in spells {
             match outage {
-                Some(fault) => rig.run(seconds, |_| Outcome::Whole(refused(fault))),
+                Some(fault) => rig.run(seconds, |_| Response::Whole(refused(fault))),
                 None => rig.run(seconds, poisoned(&poison, Fault::Content)),
             }
             if restarts {

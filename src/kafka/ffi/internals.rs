@@ -95,7 +95,7 @@ const IDLE_PROPERTY: &CStr = c"connections.max.idle.ms";
 /// closes, and ignores the call's timeout. If the other connections just stay up, the call never returns. So a call
 /// that lasts makes its client close idle connections, which it then keeps opening and closing.
 #[derive(Clone, Default)]
-pub struct Waker(Arc<Mutex<Option<BlockedCall>>>);
+pub struct CoordinatorWaker(Arc<Mutex<Option<BlockedCall>>>);
 
 struct BlockedCall {
     client: *mut rd::rd_kafka_t,
@@ -106,7 +106,7 @@ struct BlockedCall {
 // SAFETY: librdkafka's handles may be used from any thread.
 unsafe impl Send for BlockedCall {}
 
-impl Waker {
+impl CoordinatorWaker {
     /// Makes the call, and tells whether it had to be woken.
     pub(in crate::kafka) fn watch<T>(
         &self,

@@ -11,7 +11,7 @@ use std::ffi::{CStr, c_char, c_void};
 
 pub use admin::{GroupMember, authorized_operations, group_members};
 pub use consume::{Fetched, Message, RecordQueue, has_events, known_end, member_epoch, positions, serve_events};
-pub use internals::{Waker, is_pinned_version, set_fetch_bytes};
+pub use internals::{CoordinatorWaker, is_pinned_version, set_fetch_bytes};
 pub use produce::{BatchProducer, CommitError, DeliveryReports, MaybeReceipt, Outgoing, Undelivered, WriteLimits};
 pub use token::set_token;
 

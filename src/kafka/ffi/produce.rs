@@ -127,7 +127,7 @@ impl<C: DeliveryReports> BatchProducer<C> {
         self.flush(limits).map(|()| self)
     }
 
-    /// The crate's call flushes first, which wakes every broker's thread for nothing: `write_all` has left nothing in flight.
+    /// The crate's call adds a flush to librdkafka's own. Each wakes every broker's thread, and nothing is in flight by now.
     pub fn commit_transaction(&self, timeout: Duration) -> Result<(), CommitError> {
         let timeout_ms = timeout.as_millis().try_into().unwrap_or(c_int::MAX);
         // SAFETY: the client is alive, and an error is ours to read and destroy.

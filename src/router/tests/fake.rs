@@ -42,6 +42,7 @@ pub struct Kafka {
     pub unreadable_offsets: usize,
     pub producer_is_broken: bool,
     pub is_away: bool,
+    pub is_over_quota: bool,
     /// How many records the member gets before time passes, if not all.
     pub pace: Option<usize>,
     pub low_lane: Option<TopicHealth>,
@@ -158,6 +159,9 @@ impl Producer for Client {
         if transaction.group_metadata != kafka.generation {
             return Outcome::faked_abort(Failure::StaleGeneration(String::new()));
         }
+        if kafka.is_over_quota && transaction.yields_to_quota {
+            return Outcome::faked_abort(Failure::Throttled);
+        }
         if kafka.max_metadata_bytes.is_some_and(|limit| transaction.offsets[0].1.metadata.len() > limit) {
             return Outcome::faked_abort(Failure::MetadataTooLarge);
         }
@@ -166,7 +170,7 @@ impl Producer for Client {
         kafka.end()
     }
 
-    fn ask_again(&mut self) -> Outcome {
+    fn retry_commit(&mut self) -> Outcome {
         self.0.borrow_mut().calls.push("ask");
         self.0.borrow_mut().end()
     }
