@@ -110,6 +110,9 @@ fn the_alerts_pass_their_unit_tests_and_each_has_a_runbook() {
 #[test]
 fn every_dashboard_and_alert_query_finds_data_in_a_live_scrape() {
     let trial = Trial::new();
+    // A copy has a series only where the topology has one.
+    trial.create(&trial.topic("all"));
+    trial.edit_topology("aging:", &format!("copies: [{{ name: all, topic: {} }}]\naging:", trial.topic("all")));
     let (door, replica, deliver) = (Door::open(&trial, &[]), trial.router(&[]).ready(), trial.deliver(&[]).ready());
     let processes = [&door.router, &replica, &deliver];
     let prometheus = prometheus(&trial, &project_file("dashboards/alerts.yaml"), &[("logtriage", &processes)]);
