@@ -21,6 +21,10 @@ use crate::record::Headers;
 /// How many records go to librdkafka in one call. Few enough to stay in the cache.
 const RECORDS_PER_CALL: usize = 256;
 const FLUSH_SLICE_MS: c_int = 10;
+/// With fewer records under way, one request for each partition usually takes them all.
+const MANY_RECORDS: i32 = 2_000;
+const FLUSH_PULSE_MS: c_int = 1;
+const FLUSH_PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]
 pub struct Outgoing<'a> {
@@ -211,11 +215,14 @@ impl<C: DeliveryReports> BatchProducer<C> {
     }
 
     /// The crate's flush waits in steps of 100 ms. A failed record counts as in flight until its report is polled.
+    ///
+    /// During a flush, librdkafka's threads spin on any partition that has one request under way and more to send. So
+    /// a long flush of many records goes on in pulses. Between them, full batches still leave by themselves.
     fn flush(&self, limits: WriteLimits) -> Result<(), Undelivered> {
+        let mut slice_ms = FLUSH_SLICE_MS;
         loop {
             // SAFETY: the client is alive.
-            let flushed =
-                unsafe { rd::rd_kafka_flush(self.producer.client().native_ptr(), FLUSH_SLICE_MS) } == NO_ERROR;
+            let flushed = unsafe { rd::rd_kafka_flush(self.producer.client().native_ptr(), slice_ms) } == NO_ERROR;
             self.check_reports()?;
             if flushed {
                 return Ok(());
@@ -226,6 +233,12 @@ impl<C: DeliveryReports> BatchProducer<C> {
             if limits.yields_to_quota && self.producer.context().throttle_ms().load(Relaxed) > 0 {
                 return Err(Undelivered { code: RDKafkaErrorCode::ThrottlingQuotaExceeded, topic: String::new() });
             }
+            slice_ms = if self.producer.in_flight_count() > MANY_RECORDS {
+                std::thread::sleep(FLUSH_PAUSE);
+                FLUSH_PULSE_MS
+            } else {
+                FLUSH_SLICE_MS
+            };
         }
     }
 
