@@ -1,5 +1,5 @@
 # Build from the project's root: docker build -f deploy/Dockerfile -t logtriage .
-FROM rust:1.95-trixie AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \

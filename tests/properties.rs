@@ -165,7 +165,7 @@ proptest! {
 
     #[test]
     fn annotating_twice_repeats_no_key_and_leaves_other_members_alone(input in object()) {
-        let own = |key: &[u8]| ["severity", "p", "f", "age", "logtriage"].iter().any(|name| key.strip_suffix(b"_original").unwrap_or(key) == name.as_bytes());
+        let own = |key: &[u8]| ["severity", "p", "f", "age", "logtriage"].iter().any(|name| key.trim_suffix(b"_original") == name.as_bytes());
         let (written, kept): (Vec<_>, Vec<_>) = members(&annotate(&annotate(input.as_bytes()).unwrap()).unwrap()).unwrap().into_iter().partition(|(key, _)| own(key));
         let (theirs, others): (Vec<_>, Vec<_>) = members(input.as_bytes()).unwrap().into_iter().partition(|(key, _)| own(key));
         prop_assert_eq!(kept, others);

@@ -168,6 +168,6 @@ mod tests {
         assert_eq!((ledger.present, ledger.dropped, ledger.unchecked), (3, 1, 3));
         assert_eq!(ledger.missing.runs().map(|run| run.offsets).collect::<Vec<_>>(), [2..=2, 6..=7, 14..=14]);
         assert_eq!([9, 10, 12, 13].map(|offset| ledger.is_routed(offset)), [true, false, true, false]);
-        assert_eq!(ledger.doubled.runs().map(|run| run.offsets).collect::<Vec<_>>(), [9..=9]);
+        assert_eq!(ledger.doubled.runs().flat_map(|run| run.offsets).collect::<Vec<_>>(), [9]);
     }
 }

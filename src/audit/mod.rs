@@ -22,7 +22,7 @@ use crate::rules::{Classifier, Decision, StormControl};
 use crate::topology::Topology;
 
 /// Longer than a crashed replica's transaction stays open.
-const OFFSET_TIMEOUT: Duration = Duration::from_secs(60);
+const OFFSET_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {

@@ -73,10 +73,10 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
         writeln!(out, "{totals}")?;
     } else {
         for (kind, copy, partition, Run { offsets, indices }) in findings {
-            let batch = indices.as_ref().map(|_| format!("{}/", offsets.start())).unwrap_or_default();
+            let batch = indices.as_ref().map_or_default(|_| format!("{}/", offsets.start()));
             let run = indices.unwrap_or(offsets);
             let last = if run.start() == run.end() { String::new() } else { format!(" to {}", run.end()) };
-            let copy = copy.map(|name| format!(", in the copy `{name}`")).unwrap_or_default();
+            let copy = copy.map_or_default(|name| format!(", in the copy `{name}`"));
             writeln!(out, "{kind} {partition}/{batch}{}{last}{copy}", run.start())?;
         }
         let mut table = Table::default();

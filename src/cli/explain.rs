@@ -209,7 +209,7 @@ impl Explanation {
                 Some(StormControl::default().keeps(decision, source))
             }),
             copies: decision.copies().map(|copy| facts.topology.copies[copy].topic.clone()).collect(),
-            output: String::from_utf8_lossy(&output).into_owned(),
+            output: String::from_utf8_lossy_owned(output),
         }
     }
 }
@@ -253,7 +253,7 @@ fn severity_from(decision: &Decision<'_>) -> String {
 impl fmt::Display for Explanation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut reading = Table::default();
-        let place = self.index.map(|index| format!(", at index {index} of its batch")).unwrap_or_default();
+        let place = self.index.map_or_default(|index| format!(", at index {index} of its batch"));
         reading.row([&"record", &format!("{}{place}", self.form)]);
         reading.row([&"severity", &format!("{} ({})", self.severity, self.severity_from)]);
         let age = humantime::format_duration(Duration::from_secs(self.age_seconds));

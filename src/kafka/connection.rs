@@ -104,7 +104,7 @@ impl Connection {
     }
 
     fn add(&mut self, name: &str, value: String) -> Result<(), String> {
-        let bare_name = name.strip_prefix("topic.").unwrap_or(name);
+        let bare_name = name.trim_prefix("topic.");
         match OWNED.iter().find(|(owned, ..)| *owned == bare_name) {
             Some((_, harmless, _)) if harmless.contains(&value.to_lowercase().as_str()) => return Ok(()),
             Some((_, _, reason)) => return Err(format!("`{name}` cannot be set: {reason}")),

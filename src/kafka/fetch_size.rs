@@ -13,7 +13,7 @@ const GROWTH_PERIOD: Duration = Duration::from_millis(5);
 const REVIEW_PERIOD: Duration = Duration::from_millis(100);
 /// After a fetch that was too large, the size grows slowly for a while: its partition will be fetched again.
 const SLOW_GROWTH_PERIOD: Duration = Duration::from_secs(2);
-const SLOW_GROWTH_LASTS: Duration = Duration::from_secs(60);
+const SLOW_GROWTH_LASTS: Duration = Duration::from_mins(1);
 
 /// Records that were just taken from the queue.
 #[derive(Clone, Copy)]

@@ -78,7 +78,7 @@ impl Lookahead for LookaheadConsumer {
     }
 
     fn positions(&self) -> Vec<(Partition, i64)> {
-        self.fetcher.as_ref().map(Fetcher::positions).unwrap_or_default()
+        self.fetcher.as_ref().map_or_default(Fetcher::positions)
     }
 
     fn known_end(&self, partition: &Partition) -> Option<i64> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::partition::Partition;
 
 /// Another broker may have a sound copy by then, or retention or an operator may have removed the batch.
-const RETRY_PERIOD: Duration = Duration::from_secs(60);
+const RETRY_PERIOD: Duration = Duration::from_mins(1);
 
 struct Pause {
     offset: i64,

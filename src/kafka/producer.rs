@@ -314,7 +314,7 @@ mod tests {
             topics: vec!["raw"],
             batch_bytes: 1_000,
             record_bytes: 1_000,
-            init_timeout: Duration::from_secs(60),
+            init_timeout: Duration::from_mins(1),
             waker: waker.clone(),
         };
         let mut producer = TransactionalProducer::start(&connection, settings).unwrap();
@@ -323,7 +323,7 @@ mod tests {
         cluster.broker_down(2).unwrap();
         move_group_to(1);
         // An answer without the broker makes the client retire its handle.
-        producer.client.as_ref().unwrap().producer.client().fetch_metadata(None, Duration::from_secs(60)).unwrap();
+        producer.client.as_ref().unwrap().producer.client().fetch_metadata(None, Duration::from_mins(1)).unwrap();
         thread::sleep(Duration::from_secs(1));
         let commit = thread::spawn(move || producer.commit(&transaction, std::iter::empty()));
         thread::sleep(Duration::from_secs(2));

@@ -167,7 +167,7 @@ impl Observer {
                 .map(lane)
                 .collect(),
             dead_letters: dead_letters.into_iter().map(|(reason, count)| (reason, f64::round(count) as u64)).collect(),
-            senders: senders.map(|senders| senders.take(input_per_second)).unwrap_or_default(),
+            senders: senders.map_or_default(|senders| senders.take(input_per_second)),
         })
     }
 

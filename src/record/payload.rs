@@ -51,5 +51,5 @@ pub fn unframe(value: &[u8]) -> &[u8] {
     let value = &value[memchr::memrchr(0, &value[..leading]).map_or(0, |nul| nul + 1)..];
     let core_end = value.len() - value.iter().rev().take_while(is_margin).count();
     let value = &value[..memchr::memchr(0, &value[core_end..]).map_or(value.len(), |nul| core_end + nul)];
-    value.strip_prefix(BOM).unwrap_or(value)
+    value.trim_prefix(BOM)
 }

@@ -82,7 +82,7 @@ impl Severity {
 
     fn from_dressed_label(label: &[u8]) -> Self {
         let label = without_colours(label);
-        let label = label.strip_prefix(b"SEVERITY_NUMBER_").unwrap_or(label);
+        let label = label.trim_prefix(b"SEVERITY_NUMBER_");
         let (word, suffix) = label.split_at(label.iter().take_while(|byte| byte.is_ascii_alphabetic()).count());
         let base = if let [letter] = word {
             Self::from_letter(*letter)

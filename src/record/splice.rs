@@ -164,7 +164,7 @@ impl Splicer {
                 Edit::Remove => {
                     out.extend_from_slice(&object[copied..member.key_start]);
                     let rest = object[member.value.end..].trim_ascii_start();
-                    copied = object.len() - rest.strip_prefix(b",").unwrap_or(rest).len();
+                    copied = object.len() - rest.trim_prefix(b",").len();
                 }
             }
         }

@@ -122,7 +122,7 @@ fn string_end(text: &[u8], mut at: usize) -> Option<usize> {
 
 /// The records of a text that is all in memory.
 pub fn split(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let text = text.strip_prefix(super::payload::BOM).unwrap_or(text);
+    let text = text.trim_prefix(super::payload::BOM);
     let mut framer = Framer::default();
     std::iter::from_fn(move || framer.next(text, true).map(|place| &text[place]))
 }

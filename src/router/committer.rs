@@ -199,7 +199,7 @@ impl<B: Brokers> Committer<B> {
                 }
                 Step::RepairMarkers(proof) => {
                     let records = job.batch.outgoing(&self.outputs, self.turn);
-                    let mut partitions = self.repair.take().map(|deferred| deferred.partitions).unwrap_or_default();
+                    let mut partitions = self.repair.take().map_or_default(|deferred| deferred.partitions);
                     partitions.extend(records.map(|record| (OutputId(record.topic), record.partition)));
                     let transaction = job.transaction.clone();
                     self.repair = Some(Repair { proof, transaction, partitions, is_deferred: false });

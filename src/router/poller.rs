@@ -320,8 +320,8 @@ impl<C: Commits> Poller<C> {
             return Ok(());
         }
         let unread = self.session.catch_up(consumer);
-        self.depth =
-            Some(self.backlog.review(unread, now)).filter(|_| !self.is_backlog_paused(now)).unwrap_or(Depth::Long);
+        let depth = self.backlog.review(unread, now);
+        self.depth = if self.is_backlog_paused(now) { Depth::Long } else { depth };
         match self.depth {
             _ if !self.sorter.may_overtake() => self.scout.stop()?,
             Depth::Short => self.scout.stop()?,

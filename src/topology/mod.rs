@@ -103,11 +103,7 @@ impl Topology {
     pub(crate) fn storm_control(&self, lane: &Lane) -> Option<String> {
         let field = |index| self.fields.get_index(index).map_or("", |(name, _)| name.as_str());
         let sample = lane.sample.map(|sample| {
-            format!(
-                "keeps {}%{}",
-                sample.percent(),
-                sample.by.map(|by| format!(" by {}", field(by))).unwrap_or_default()
-            )
+            format!("keeps {}%{}", sample.percent(), sample.by.map_or_default(|by| format!(" by {}", field(by))))
         });
         let limit = lane.limit.as_ref().map(|Limit { records, per, by, overflow }| {
             let keys = by.iter().map(|key| match *key {

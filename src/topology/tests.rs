@@ -9,7 +9,7 @@ fn parse(text: &str) -> Result<Topology, Problems> {
 /// Each problem as `line:column message (help)`.
 fn problems(text: &str) -> Vec<String> {
     let describe = |problem: &serde_json::Value| {
-        let help = problem["help"].as_str().map(|help| format!(" ({help})")).unwrap_or_default();
+        let help = problem["help"].as_str().map_or_default(|help| format!(" ({help})"));
         format!("{}:{} {}{help}", problem["line"], problem["column"], problem["message"].as_str().unwrap())
     };
     parse(text).unwrap_err().to_json().iter().map(describe).collect()

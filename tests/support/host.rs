@@ -13,7 +13,7 @@ use testcontainers::runners::SyncRunner;
 use testcontainers::{Container, GenericImage, ImageExt};
 
 const POM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tools/harness/pom.xml");
-const INSTALL: &str = "these tests need Apache Kafka: start a Docker engine, or install Java 17 and Maven";
+const INSTALL: &str = "these tests need Apache Kafka: start a Docker engine, or install Java 25 and Maven 3.10";
 
 pub enum Host {
     Docker(Box<Container<GenericImage>>),
@@ -65,7 +65,7 @@ impl Host {
                 (output.status.success(), output.stdout)
             }
         };
-        let output = String::from_utf8_lossy(&output).into_owned();
+        let output = String::from_utf8_lossy_owned(output);
         assert!(succeeded, "{script}\nfailed:\n{output}");
         output
     }

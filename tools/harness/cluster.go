@@ -45,7 +45,7 @@ func inputProducer() *kgo.Client {
 func createTopics(topics ...string) {
 	var settings map[string]*string
 	if *otlp > 0 {
-		settings = map[string]*string{"max.message.bytes": kadm.StringPtr(fmt.Sprint(max(1<<20, 400*perValue())))}
+		settings = map[string]*string{"max.message.bytes": new(fmt.Sprint(max(1<<20, 400*perValue())))}
 	}
 	check(must(admin.CreateTopics(ctx, int32(*partitions), int16(*nodes), settings, topics...)).Error())
 	// Many partitions take a while to get their leaders.

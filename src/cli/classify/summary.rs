@@ -46,7 +46,7 @@ impl Summary {
     }
 
     pub fn rank_senders(&mut self) {
-        self.senders = self.by.as_mut().map(|(_, senders)| senders.take(self.records as f64)).unwrap_or_default();
+        self.senders = self.by.as_mut().map_or_default(|(_, senders)| senders.take(self.records as f64));
     }
 
     pub fn count(&mut self, record: &Classified<'_>) {

@@ -195,7 +195,7 @@ fn watch_posts(connection: Connection, topics: &Topics) -> Receiver<String> {
         RangeReader::new(&connection, "logtriage-demo").without_deadline().read(&ranges, |index, message| {
             let value = message.value.unwrap_or_default();
             if memmem::find(value, traffic::MARK.as_bytes()).is_none() {
-                let score = Trailer::read(value).map(|it| format!(", score {}", it.score)).unwrap_or_default();
+                let score = Trailer::read(value).map_or_default(|it| format!(", score {}", it.score));
                 let _ = lines.try_send(format!("posted → {}{score}: {}", ranges[index].0.topic, excerpt(value, 200)));
             }
             ControlFlow::Continue(())

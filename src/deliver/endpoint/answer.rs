@@ -14,7 +14,7 @@ use crate::record::otlp;
 /// The most that is read of an answer that says what became of each record, and of any other.
 pub const MAX_BYTES: usize = 16 << 20;
 pub const SHOWN_BYTES: usize = 16 << 10;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
 
 fn fault_of(status: u16) -> Option<Fault> {
     match status {
@@ -65,7 +65,7 @@ pub fn of_bulk(text: &[u8], records: usize) -> Response {
         status: u16,
         error: Option<Value>,
     }
-    let items = serde_json::from_slice::<Answer<'_>>(text).map(|answer| answer.items).unwrap_or_default();
+    let items = serde_json::from_slice::<Answer<'_>>(text).map_or_default(|answer| answer.items);
     let verdict = |Item { status, error }| {
         // The document is there already, from an attempt whose answer was lost.
         let Some(fault) = fault_of(status).filter(|_| status != 409) else { return Ok(()) };

@@ -35,7 +35,7 @@ impl Format {
                 for (_, record) in parcel.records() {
                     if !otlp::unflatten(record, &mut body) {
                         let reading = reader.read(&Record::new(record)).is_ok().then(|| reader.reading());
-                        let (severity, time) = reading.map(|it| (it.severity(), it.time())).unwrap_or_default();
+                        let (severity, time) = reading.map_or_default(|it| (it.severity(), it.time()));
                         otlp::wrap(record, severity, time, &mut body);
                     }
                 }

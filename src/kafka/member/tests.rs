@@ -56,7 +56,7 @@ fn a_partition_that_had_to_wait_for_its_offset_skips_no_record() {
     outsider.commit(&commit_list(&[(partition.clone(), Committed::default())]), CommitMode::Sync).unwrap();
     let mut member = Member::join(&connection, subscription()).unwrap();
     await_interruption(&mut member);
-    member.consumer().fetch_watermarks("raw", 0, Duration::from_secs(60)).unwrap();
+    member.consumer().fetch_watermarks("raw", 0, Duration::from_mins(1)).unwrap();
 
     // Whatever the leader is asked while the partition waits is answered only after it has been started.
     cluster.broker_round_trip_time(2, Duration::from_secs(1)).unwrap();

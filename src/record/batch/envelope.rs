@@ -131,7 +131,7 @@ impl Inherited {
             rest.extend_from_slice(&envelope.text[copied..place.start]);
             // The member takes the comma after it along, or else the one before it.
             let after = envelope.text[place.end..].trim_ascii_start();
-            copied = envelope.text.len() - after.strip_prefix(b",").unwrap_or(after).len();
+            copied = envelope.text.len() - after.trim_prefix(b",").len();
             if !after.starts_with(b",") {
                 while rest.pop_if(|last| *last == b',' || last.is_ascii_whitespace()).is_some() {}
             }

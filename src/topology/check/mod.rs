@@ -70,9 +70,9 @@ impl Checker<'_> {
         let file = self.section::<Topology>(root, "the topology")?;
         let input = file.get("input").and_then(|node| self.input(node));
         let dead_letter = file.get("dead_letter").and_then(|node| self.topic(node, names::TopicUse::DeadLetter));
-        let fields = file.get("fields").map(|node| self.fields(node)).unwrap_or_default();
-        let rules = file.get("rules").map(|node| self.rules(node)).unwrap_or_default();
-        let lanes = file.get("lanes").map(|node| self.lanes(node)).unwrap_or_default();
+        let fields = file.get("fields").map_or_default(|node| self.fields(node));
+        let rules = file.get("rules").map_or_default(|node| self.rules(node));
+        let lanes = file.get("lanes").map_or_default(|node| self.lanes(node));
         Some(Topology {
             input: input.unwrap_or_default(),
             dead_letter: dead_letter.unwrap_or_default(),
@@ -85,7 +85,7 @@ impl Checker<'_> {
             rules,
             copies: self.copies(file.get("copies"), &lanes),
             aging: file.get("aging").and_then(|node| self.aging(node)).unwrap_or_default(),
-            annotate: file.get("annotate").map(|node| self.annotations(node, &lanes)).unwrap_or_default(),
+            annotate: file.get("annotate").map_or_default(|node| self.annotations(node, &lanes)),
             lanes,
             examples: self.each(file.get("examples"), Self::example),
             hash: rules_hash(&file, &self.lists_crc),
@@ -98,7 +98,7 @@ impl Checker<'_> {
 fn rules_hash(file: &values::Section<'_>, lists: &flate2::Crc) -> String {
     let mut crc = flate2::Crc::new();
     for key in ["fields", "severity", "time", "wrappers", "rules", "lanes", "aging", "annotate"] {
-        crc.update(file.get(key).map(Node::to_json).unwrap_or_default().to_string().as_bytes());
+        crc.update(file.get(key).map_or_default(Node::to_json).to_string().as_bytes());
     }
     // These count only where they are present, so that a file without them keeps its hash.
     for section in ["batches", "text", "copies"].into_iter().filter_map(|key| file.get(key)) {

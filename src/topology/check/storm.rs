@@ -39,8 +39,7 @@ impl Checker<'_> {
 
     fn overflow(&mut self, node: &Node, lanes: &[Node], own: usize) -> Option<usize> {
         let wanted = self.text(node)?;
-        let names: Vec<_> =
-            lanes.iter().map(|lane| lane.member("name").map(Node::to_flow).unwrap_or_default()).collect();
+        let names: Vec<_> = lanes.iter().map(|lane| lane.member("name").map_or_default(Node::to_flow)).collect();
         let problem = |message: &str| Problem::new(&node.span, message);
         match names.iter().position(|name| name.eq_ignore_ascii_case(&wanted)) {
             None => self.report(
