@@ -122,7 +122,8 @@ func ingest(router string, w workload) figures {
 		return fmt.Sprintf("POST /logs HTTP/1.1\r\nHost: bench\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
 	}
 	result := figures{}
-	result["healthz_per_s"], _ = hammer(metricsAddress, "GET /healthz HTTP/1.1\r\nHost: bench\r\n\r\n", 256)
+	// That port serves 64 connections, and closes one for each further client.
+	result["healthz_per_s"], _ = hammer(metricsAddress, "GET /healthz HTTP/1.1\r\nHost: bench\r\n\r\n", 48)
 	result["single_posts_per_s"], _ = hammer(ingestAddress, post(1), 256)
 	_, result["lone_post_ms"] = hammer(ingestAddress, post(1), 1)
 	batches, _ := hammer(ingestAddress, post(1000), 16)
