@@ -68,7 +68,9 @@ fn keys_and_headers_pass_through_and_the_timestamp_is_new() {
         .insert(Header { key: "same", value: Some(&b"\xff\0"[..]) })
         .insert(Header { key: "same", value: None::<&[u8]> })
         .insert(Header { key: "", value: Some("") });
-    let record = || BaseRecord::<[u8], _>::to(&topic).partition(3).payload(&value).timestamp(1_000);
+    // Old, but within the retention, or the broker's next check would delete the input.
+    let start_ms = chrono::Utc::now().timestamp_millis();
+    let record = || BaseRecord::<[u8], _>::to(&topic).partition(3).payload(&value).timestamp(start_ms - 3_600_000);
     for record in [record().key(b"\0\xff"), record().key(b"").headers(headers), record().key(b"last")] {
         producer.send(record).unwrap();
     }
@@ -80,11 +82,7 @@ fn keys_and_headers_pass_through_and_the_timestamp_is_new() {
     assert_eq!(routed.iter().map(|message| message.key().unwrap()).collect::<Vec<_>>(), [&b"\0\xff"[..], b"", b"last"]);
     let headers: Vec<_> = routed[1].headers().unwrap().iter().map(|header| (header.key, header.value)).collect();
     assert_eq!(headers, [("same", Some(&b"\xff\0"[..])), ("same", None), ("", Some(&b""[..]))]);
-    assert!(
-        routed
-            .iter()
-            .all(|message| message.partition() == 3 && message.timestamp().to_millis() > Some(1_700_000_000_000))
-    );
+    assert!(routed.iter().all(|message| message.partition() == 3 && message.timestamp().to_millis() >= Some(start_ms)));
     let annotations = format!(
         r#","severity":"FATAL","priority":"critical","priority_score":80,"logtriage":{{"source":"{topic}/3/0","score":80}}}}"#
     );
