@@ -25,6 +25,8 @@ const RECORDS_PER_TURN: usize = 512;
 const REACH: Duration = Duration::from_millis(500);
 /// Otherwise it looks back this far. Both count in what the main consumer reads in that time.
 const LOOKBACK: Duration = Duration::from_millis(50);
+/// A scout that goes on from another replica's list knows within this time whether that was too far back.
+const TAKEOVER: Duration = Duration::from_secs(2);
 /// The metadata of all partitions is one record batch of `__consumer_offsets`, which takes 1 MiB by default.
 const ALL_METADATA_BYTES: usize = 512 << 10;
 
@@ -52,6 +54,8 @@ pub struct Scout {
     backlog: Option<Backlog>,
     /// Where it got to in each partition, for the next session.
     bookmarks: HashMap<Partition, i64>,
+    /// When it went on from a list that it has no bookmark for, unless it has jumped since.
+    took_over_at: Option<Instant>,
     max_metadata_bytes: usize,
     /// Shows which outputs a value needs.
     trial: Batch,
@@ -66,6 +70,7 @@ impl Scout {
             metrics,
             backlog: None,
             bookmarks: HashMap::new(),
+            took_over_at: None,
             max_metadata_bytes,
             trial: Batch::default(),
         }
@@ -95,21 +100,28 @@ impl Scout {
         main: MainConsumer<'_>,
         now: Instant,
     ) -> anyhow::Result<()> {
-        let share = |backlog: &Backlog, time| backlog.offsets_in(time) / cursors.iter().len().max(1) as i64;
         let start = |cursor: &Cursor| {
             let bookmark = self.bookmarks.get(&cursor.partition).copied().filter(|&at| at > cursor.first_takeable());
             let floor = bookmark.unwrap_or(cursor.first_takeable());
-            let is_far = |backlog| end_of(&cursor.partition).is_some_and(|end| end - floor > share(backlog, REACH));
+            let is_far =
+                |backlog| end_of(&cursor.partition).is_some_and(|end| end - floor > share(backlog, REACH, cursors));
             let start = match main {
+                // The list ends where the last owner's scout was, or before. What follows has not been waiting in the
+                // backlog, and a new replica's first small batches say nothing of how much it can read.
+                _ if cursor.ahead() > 0 && bookmark.is_none() => {
+                    self.took_over_at = Some(now);
+                    Start::At(floor)
+                }
                 MainConsumer::Pauses(_) if bookmark.is_some() => Start::At(floor),
                 MainConsumer::Reads(backlog) | MainConsumer::Pauses(backlog) if is_far(backlog) => {
-                    Start::BeforeEnd(share(backlog, LOOKBACK))
+                    Start::BeforeEnd(share(backlog, LOOKBACK, cursors))
                 }
                 _ => Start::At(floor),
             };
             (cursor.partition.clone(), start)
         };
-        self.consumer.start(&cursors.iter().map(start).collect::<Vec<_>>())?;
+        let starts: Vec<_> = cursors.iter().map(start).collect();
+        self.consumer.start(&starts)?;
         if self.backlog.replace(Backlog::new(now)).is_none() {
             info!("fresh records of the top lane now overtake the backlog");
         }
@@ -190,18 +202,29 @@ impl Scout {
         let positions = self.consumer.positions();
         let unread = unread_offsets(&positions, |partition| self.consumer.known_end(partition));
         let is_behind = backlog.review(unread, now) == Depth::Long;
+        let mut lookback = 0;
         if is_behind {
-            warn!("records arrive faster than they can be looked at, so {unread} of them cannot overtake");
-            self.metrics.skipped.inc_by(unread as u64);
+            if self.took_over_at.take().is_some_and(|time| now < time + TAKEOVER) {
+                // Top-lane records are rare here, and the last owner has seen most of what is unread.
+                lookback = share(backlog, LOOKBACK, cursors);
+            } else {
+                warn!("records arrive faster than they can be looked at, so {unread} of them cannot overtake");
+                self.metrics.skipped.inc_by(unread as u64);
+            }
             *backlog = Backlog::new(now);
         }
         if is_behind || !halts.is_empty() {
             let kept: HashMap<_, _> = positions.into_iter().filter(|_| !is_behind).collect();
             let start = |Cursor { partition, .. }: &Cursor| {
-                (partition.clone(), kept.get(partition).map_or(Start::BeforeEnd(0), |&offset| Start::At(offset)))
+                (partition.clone(), kept.get(partition).map_or(Start::BeforeEnd(lookback), |&offset| Start::At(offset)))
             };
             self.consumer.start(&cursors.iter().map(start).collect::<Vec<_>>())?;
         }
         Ok(ControlFlow::Continue(()))
     }
+}
+
+/// Each partition's part of the offsets that a consumer reads in this time.
+fn share(backlog: &Backlog, time: Duration, cursors: &Cursors) -> i64 {
+    backlog.offsets_in(time) / cursors.iter().len().max(1) as i64
 }

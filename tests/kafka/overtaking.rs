@@ -74,6 +74,20 @@ fn keyless_records_overtake_and_their_list_is_honoured_by_the_audit_and_after_ov
 }
 
 #[test]
+fn records_that_arrive_during_a_restart_overtake() {
+    let trial = Trial::new();
+    let router = behind(&trial, PARTITIONS);
+    overtake(&trial, BACKLOG..BACKLOG + 100, PARTITIONS);
+    let port = router.port;
+    drop(router);
+    trial.send_keyless(BACKLOG + 100..BACKLOG + 2_100, PARTITIONS);
+    let router = trial.start_on("run", port, SLOW_READER);
+    await_critical(&trial, BACKLOG + 100..BACKLOG + 2_100);
+    assert!(trial.committed() < Some(BACKLOG as i64), "the backlog is gone");
+    assert_all_follows_once(&trial, router);
+}
+
+#[test]
 fn a_reload_that_changes_what_is_critical_repeats_and_skips_nothing() {
     let trial = Trial::new();
     let mut router = behind(&trial, PARTITIONS);

@@ -45,6 +45,8 @@ pub struct Kafka {
     pub is_over_quota: bool,
     /// How many records the member gets before time passes, if not all.
     pub pace: Option<usize>,
+    /// The same for the scout.
+    pub scout_pace: Option<usize>,
     pub low_lane: Option<TopicHealth>,
     pub max_metadata_bytes: Option<usize>,
     /// The producer's, in order.
@@ -58,6 +60,7 @@ pub struct Kafka {
     is_owned: bool,
     position: usize,
     taken_in_step: usize,
+    scouted_in_step: usize,
     scout_position: Option<usize>,
 }
 
@@ -210,7 +213,9 @@ impl Lookahead for Client {
     fn take(&mut self, _: usize, handle: &mut dyn FnMut(&Fetched<'_>) -> ControlFlow<()>) -> anyhow::Result<usize> {
         let mut kafka = self.0.borrow_mut();
         let Some(position) = kafka.scout_position else { return Ok(0) };
-        let taken = kafka.give(position, 3, handle);
+        let may_give = kafka.scout_pace.is_none_or(|pace| kafka.scouted_in_step < pace);
+        let taken = kafka.give(position, if may_give { 3 } else { 0 }, handle);
+        kafka.scouted_in_step += taken;
         kafka.scout_position = Some(position + taken);
         Ok(taken)
     }
@@ -285,7 +290,17 @@ pub struct Rig {
 impl Rig {
     /// It has its partition, and has committed its start.
     pub fn routing() -> Self {
-        let (topology, client, now) = (Arc::new(Topology::builtin()), Client::default(), Now::read());
+        Self::on(Kafka::default())
+    }
+
+    /// A new process, which has only what Kafka stores.
+    pub fn restart(self) -> Self {
+        Self::on(Kafka { is_owned: false, scout_position: None, ..self.client.0.take() })
+    }
+
+    fn on(kafka: Kafka) -> Self {
+        let (topology, client) = (Arc::new(Topology::builtin()), Client(Rc::new(RefCell::new(kafka))));
+        let now = Now::read();
         let topic =
             |name: &str| TopicInfo { name: name.to_owned(), partitions: 1, replication: 1, config: Err(String::new()) };
         let lanes: Vec<_> = topology.lanes.iter().filter_map(|lane| lane.topic.as_deref()).map(topic).collect();
@@ -344,6 +359,7 @@ impl Rig {
     pub fn pass_millis(&mut self, millis: u64) {
         let time = Duration::from_millis(millis);
         self.kafka().taken_in_step = 0;
+        self.kafka().scouted_in_step = 0;
         self.now = Now { steady: self.now.steady + time, wall: self.now.wall + time };
     }
 

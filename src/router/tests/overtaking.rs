@@ -16,6 +16,14 @@ fn behind() -> Rig {
     rig
 }
 
+/// The record after the backlog has overtaken it.
+fn with_a_list() -> Rig {
+    let mut rig = behind();
+    rig.append(FATAL);
+    rig.run_for_millis(1);
+    rig
+}
+
 #[track_caller]
 fn assert_all_follows_once(rig: &mut Rig) {
     rig.kafka().pace = None;
@@ -49,15 +57,52 @@ fn a_record_whose_transaction_aborted_goes_ahead_again() {
 
 #[test]
 fn a_list_outlasts_a_rebalance_and_rules_that_forbid_overtaking() {
-    let mut rig = behind();
-    rig.append(FATAL);
-    rig.run_for_millis(1);
+    let mut rig = with_a_list();
     rig.reload(TOP_LANE, OVERTAKE_OFF);
     rig.kafka().interruptions.extend([Interruption::Revoked, Interruption::Assigned]);
     rig.run_for_millis(2_000);
     rig.append(FATAL);
     rig.run_for_millis(1_000);
     assert_eq!(rig.routed().last(), Some(&BACKLOG));
+    assert_all_follows_once(&mut rig);
+}
+
+#[test]
+fn a_record_that_arrives_during_a_restart_goes_ahead() {
+    let mut rig = with_a_list();
+    rig.append(FATAL);
+    (0..100).for_each(|_| rig.append(INFO));
+    let mut rig = rig.restart();
+    rig.run_for_millis(500);
+    assert_eq!(rig.routed().last(), Some(&(BACKLOG + 1)));
+    assert_all_follows_once(&mut rig);
+}
+
+#[test]
+fn a_list_that_ends_far_back_delays_a_fresh_record_little_and_raises_no_alarm() {
+    let mut rig = with_a_list();
+    (0..3_000).for_each(|_| rig.append(INFO));
+    rig.kafka().scout_pace = Some(30);
+    let mut rig = rig.restart();
+    rig.run_for_millis(300);
+    rig.append(FATAL);
+    rig.run_for_millis(500);
+    assert_eq!(rig.routed().last(), Some(&(BACKLOG + 3_001)));
+    assert_eq!(rig.metric("overtake_skipped_offsets_total"), 0.0);
+    assert_all_follows_once(&mut rig);
+}
+
+#[test]
+fn a_scout_that_is_outrun_jumps_to_the_end_and_counts_what_it_skipped() {
+    let mut rig = with_a_list().restart();
+    rig.run_for_millis(3_000);
+    rig.kafka().scout_pace = Some(30);
+    (0..3_000).for_each(|_| rig.append(INFO));
+    rig.run_for_millis(300);
+    assert!((2_900.0..3_000.0).contains(&rig.metric("overtake_skipped_offsets_total")));
+    rig.append(FATAL);
+    rig.run_for_millis(200);
+    assert_eq!(rig.routed().last(), Some(&(BACKLOG + 3_001)));
     assert_all_follows_once(&mut rig);
 }
 
