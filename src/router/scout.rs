@@ -106,8 +106,8 @@ impl Scout {
             let is_far =
                 |backlog| end_of(&cursor.partition).is_some_and(|end| end - floor > share(backlog, REACH, cursors));
             let start = match main {
-                // The list ends where the last owner's scout was, or before. What follows has not been waiting in the
-                // backlog, and a new replica's first small batches say nothing of how much it can read.
+                // The last owner's scout got at least to the end of the list. A new replica's first batches are small,
+                // so its pace would put even a restart's few records out of reach.
                 _ if cursor.ahead() > 0 && bookmark.is_none() => {
                     self.took_over_at = Some(now);
                     Start::At(floor)
