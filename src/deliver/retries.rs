@@ -23,7 +23,7 @@ pub struct Suspicion {
     since: Instant,
     fault: Fault,
     refusals: u32,
-    /// Of its last refused attempt.
+    /// Of the refused attempt that a later record must follow, to count as proof.
     serial: u64,
     retry_at: Instant,
 }
@@ -208,9 +208,12 @@ impl Retries {
             {
                 self.queue.push_front((parcel, Standing::Blamed(refusal)));
             }
-            Standing::Suspect { suspicion: Suspicion { since, refusals, .. }, .. } => {
-                let retry_at = now + backoff(refusals + 1);
-                self.suspects.push_back((parcel, Suspicion { since, fault, refusals: refusals + 1, serial, retry_at }));
+            Standing::Suspect { suspicion, is_on_trial } => {
+                // A trial uses its proof up. A mere retry does not, for the later record may still be on its way.
+                let serial = if is_on_trial || fault != suspicion.fault { serial } else { suspicion.serial };
+                let refusals = suspicion.refusals + 1;
+                let retry_at = now + backoff(refusals);
+                self.suspects.push_back((parcel, Suspicion { fault, refusals, serial, retry_at, ..suspicion }));
             }
             _ if fault == Fault::Elsewhere => self.queue.push_front((parcel, standing)),
             _ if parcel.entries().len() > 1 => {

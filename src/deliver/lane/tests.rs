@@ -120,6 +120,29 @@ fn a_bad_record_is_blamed_only_once_a_later_one_has_been_taken() {
 }
 
 #[test]
+fn a_later_record_is_proof_though_the_suspect_was_sent_again_before_its_answer() {
+    let (mut rig, answer) = (Rig::new(1), poisoned(&[0], Fault::Content));
+    rig.run(1, &answer);
+    rig.end += 1;
+    let slow = rig.send().unwrap();
+    rig.run(10, &answer);
+    assert!(offsets(&slow) == [1] && rig.dead.is_empty());
+    rig.land(slow, &answer);
+    rig.run(1, &answer);
+    assert_eq!(rig.dead, [0]);
+}
+
+#[test]
+fn a_record_taken_before_an_outage_is_no_proof_at_its_end() {
+    let mut rig = Rig::new(1);
+    rig.run(1, poisoned(&[0], Fault::Server));
+    rig.end += 1;
+    rig.run(1, poisoned(&[0], Fault::Server));
+    rig.run(300, |_| Response::Whole(refused(Fault::Server)));
+    assert_eq!((&rig.delivered[..], rig.dead.len()), (&[1][..], 0));
+}
+
+#[test]
 fn a_destination_that_takes_nothing_discards_nothing_is_spared_and_is_reported() {
     for fault in [Fault::Content, Fault::Server, Fault::Elsewhere] {
         let mut rig = Rig::new(3_000);
