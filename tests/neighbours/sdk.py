@@ -1,8 +1,8 @@
 """Sends 1,000 logs through OpenTelemetry's SDK, of which one is fatal. The environment says where."""
-from opentelemetry._logs import SeverityNumber
-from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
-from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
+from opentelemetry.logs import SeverityNumber
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 
 provider = LoggerProvider()
 provider.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
